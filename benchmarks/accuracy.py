@@ -1,0 +1,69 @@
+"""Accuracy with the default settings, on simulated cohorts made from a seed of your choice.
+
+python -m benchmarks.accuracy cohorts [NAME...] [--seed N] [--arch A]
+python -m benchmarks.accuracy bundled [--seed N] [--arch A]
+python -m benchmarks.accuracy transfer [--seed N] [--arch A]
+"""
+
+import argparse
+import shutil
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.cohorts import COHORTS
+from napari_mshan import diagnose, load_model, train
+from napari_mshan.evaluation.wording import shown
+from napari_mshan.phantom.cohort import LABELS, Phantom
+from napari_mshan.phantom.optics import Recipe
+
+
+def tally(model, phantom, scratch):
+    """Make, diagnose and delete each slide in turn."""
+    right = 0
+    for index in range(phantom.slides):
+        phantom.write_slide(index, scratch / "slide")
+        result = diagnose(scratch / "slide", model)
+        right += result.call == LABELS[index % 2]
+        if result.call != LABELS[index % 2]:
+            print("  missed:", LABELS[index % 2], result.probabilities, result.reasons)
+        shutil.rmtree(scratch / "slide")
+    print(f"{right} of {phantom.slides} right: {phantom.fields} simulated fields of {phantom.size}")
+
+
+def cohorts(args, scratch):
+    for name in args.names or COHORTS:
+        table = COHORTS[name](scratch / name, args.seed)
+        start = time.perf_counter()
+        figures = train(table, scratch / name / "run", arch=args.arch).read_metrics()["figures"]
+        print(
+            f"{name}: AUC {shown(figures['auc'])}; of {figures['slides']} simulated slides, "
+            f"{figures['refused']} refused and {figures['close']} close; "
+            f"{time.perf_counter() - start:.0f} s"
+        )
+        shutil.rmtree(scratch / name)
+
+
+def bundled(args, scratch):
+    model = load_model(args.arch)
+    tally(model, Phantom(100, 4, (64, 64), args.seed), scratch)
+    tally(model, Phantom(6, seed=args.seed), scratch)
+
+
+def transfer(args, scratch):
+    """Train on small fields; then find one small nest among 20 full-size ones."""
+    run = train(COHORTS["edge"](scratch / "small", args.seed), scratch / "run", arch=args.arch)
+    recipe = Recipe(one_nest_at_edge=True, nest_radius=(8, 9))
+    tally(load_model(run), Phantom(6, seed=args.seed + 1, recipe=recipe), scratch)
+
+
+if __name__ == "__main__":
+    jobs = {job.__name__: job for job in (cohorts, bundled, transfer)}
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("job", choices=jobs)
+    parser.add_argument("names", nargs="*")
+    parser.add_argument("--seed", type=int, default=100)
+    parser.add_argument("--arch", default="mshan")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        jobs[arguments.job](arguments, Path(folder))

@@ -1,0 +1,47 @@
+"""The default against the paper's recipe, given 15 minutes each on one simulated cohort.
+
+python -m benchmarks.presets OUT
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.cohorts import with_splits
+from napari_mshan import train
+from napari_mshan.evaluation.metrics import interval, resample_weights
+from napari_mshan.evaluation.predictions import Predictions
+from napari_mshan.evaluation.wording import shown
+from napari_mshan.io.tables import read_table
+from napari_mshan.phantom.cohort import LABELS, Phantom
+
+COHORT = Phantom(320, 4, (64, 64), seed=2027)
+
+
+def main(out):
+    table = with_splits(COHORT.write(out / "cohort"), 100, 20)
+    wrong = {}
+    for preset in ("default", "paper"):
+        run = train(table, out / preset, preset=preset, minutes=15)
+        predictions, history = (
+            Predictions.read(run.predictions, list(LABELS)),
+            read_table(run.history),
+        )
+        wrong[preset] = (predictions.likeliest != predictions.labels).astype(int)
+        print(
+            f"{preset}: {wrong[preset].sum()} errors in 200 simulated slides, "
+            f"{(predictions.calls < 0).sum()} with no call, "
+            f"AUC {shown(run.read_metrics()['figures']['auc'])}, {len(history)} epochs in "
+            f"{sum(float(row['seconds']) for row in history):.0f} s"
+        )
+    saved = wrong["paper"] - wrong["default"]
+    low, high = interval(resample_weights(predictions.patients) @ saved)
+    print(
+        f"The default makes {np.sum(saved)} fewer errors (95% paired interval {low:.0f} to "
+        f"{high:.0f})"
+    )
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,45 @@
+"""How long each step in the window takes, and the longest that the window freezes during it.
+
+xvfb-run python -m benchmarks.window FOLDER      the same FOLDER as benchmarks.speed
+"""
+
+import sys
+import time
+from pathlib import Path
+
+import napari
+from qtpy.QtCore import QEventLoop, QTimer
+
+
+def step(name, action, finished=lambda: True):
+    loop, ticks = QEventLoop(), [time.perf_counter()]
+
+    def tick():
+        ticks.append(time.perf_counter())
+        if len(ticks) > 4 and finished():
+            loop.quit()
+
+    timer = QTimer(interval=5, timeout=tick)
+    action()
+    timer.start()
+    loop.exec()
+    freeze = max(after - before for before, after in zip(ticks, ticks[1:], strict=False))  # noqa: RUF007
+    print(f"{name}: {ticks[-1] - ticks[0]:.2f} s, longest freeze {freeze:.2f} s")
+
+
+if __name__ == "__main__":
+    slide = Path(sys.argv[1], "full/slide000")
+    viewer = napari.Viewer()
+    viewer.window.resize(1366, 768)
+    dock = viewer.window.add_plugin_dock_widget("napari-mshan", "Diagnosis")[1]
+    step("starting", lambda: None)
+    for turn in ("first", "second"):
+        step(
+            f"{turn} opening",
+            lambda: dock.session.open(slide),
+            lambda: not dock.session.opener.busy,
+        )
+        step(f"{turn} diagnosis", dock.run.click, lambda: not dock.runner.busy)
+    for band in (40, 41, 90):
+        step("band step", lambda own=band: viewer.dims.set_current_step(0, own))
+    viewer.close()

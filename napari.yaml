@@ -1,0 +1,1 @@
+napari_mshan/napari.yaml

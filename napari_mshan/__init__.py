@@ -1,0 +1,34 @@
+"""Hyperspectral pathology in napari.
+
+The public names load on first use, so importing the package loads neither torch nor Qt.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from napari_mshan.errors import InputError
+
+if TYPE_CHECKING:
+    from napari_mshan.diagnosis.pipeline import diagnose
+    from napari_mshan.evaluation.scoring import evaluate
+    from napari_mshan.io.formats import open_cube
+    from napari_mshan.io.slide import open_slide
+    from napari_mshan.models.model import load_model
+    from napari_mshan.training.workflow import train
+
+__all__ = ["InputError", "diagnose", "evaluate", "load_model", "open_cube", "open_slide", "train"]
+
+_HOMES = {
+    "diagnose": "diagnosis.pipeline",
+    "evaluate": "evaluation.scoring",
+    "load_model": "models.model",
+    "open_cube": "io.formats",
+    "open_slide": "io.slide",
+    "train": "training.workflow",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

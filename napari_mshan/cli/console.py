@@ -1,0 +1,85 @@
+"""What the commands share: options, progress on standard error, and one-line failures."""
+
+import functools
+import json
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from napari_mshan.errors import InputError
+from napari_mshan.progress import Progress
+
+Device = Annotated[
+    str | None, typer.Option(help="cuda, cuda:N, mps or cpu. The default is the first found.")
+]
+PixelSize = Annotated[
+    float | None, typer.Option(help="Micrometres a pixel, in place of the header's.")
+]
+White = Annotated[Path | None, typer.Option(help="A white reference, in place of the one found.")]
+Dark = Annotated[Path | None, typer.Option(help="A dark reference, in place of the one found.")]
+
+
+def complain(message: object) -> None:
+    typer.echo(f"Error: {message}", err=True)
+
+
+def guarded(command: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        try:
+            command(**arguments)
+        except BrokenPipeError:
+            raise  # typer ends quietly when a reader such as `head` leaves
+        except (InputError, OSError) as error:
+            complain(error)
+            raise typer.Exit(1) from None
+
+    return run
+
+
+@contextmanager
+def reporting() -> Iterator[Progress]:
+    """A bar on a terminal; in a log, a line for each tenth of a stage."""
+    if not sys.stderr.isatty():
+        last = None
+
+        def log(stage: str, done: int, total: int) -> None:
+            nonlocal last
+            if last != (last := (stage, 10 * done // max(total, 1))):
+                typer.echo(f"{stage}: {done}/{total}", err=True)
+
+        yield log
+        return
+    from rich.console import Console
+    from rich.progress import Progress as Bars
+
+    with Bars(
+        console=Console(stderr=True), transient=True, redirect_stdout=sys.stdout.isatty()
+    ) as bars:
+        task = bars.add_task("Starting", total=None)
+
+        def show(stage: str, done: int, total: int) -> None:
+            if stage != bars.tasks[0].description:
+                bars.reset(task, description=stage)
+            bars.update(task, completed=done, total=total)
+
+        yield show
+
+
+@contextmanager
+def reporting_to_parent() -> Iterator[Progress]:
+    """JSON lines on standard output, for a program that runs this one, which then ends with it."""
+
+    def watch() -> None:
+        while os.read(sys.stdin.fileno(), 1024):
+            pass
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+    yield lambda *step: typer.echo(json.dumps(step))

@@ -1,0 +1,106 @@
+"""`mshan cohort`, `train`, `evaluate` and `phantom`."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from napari_mshan.cli.console import Device, reporting, reporting_to_parent
+from napari_mshan.cli.options import given, with_settings
+from napari_mshan.errors import InputError
+from napari_mshan.evaluation.wording import sections
+from napari_mshan.runs import Run
+
+
+def cohort(
+    path: Annotated[Path, typer.Argument(help="A folder of slides, or a cohort table.")],
+) -> None:
+    """Write a cohort table for a folder of slides, or check a table."""
+    from napari_mshan.io.cohort import draft_cohort
+    from napari_mshan.settings import Settings
+    from napari_mshan.training.study import prepare
+
+    if path.is_dir() and not (path / "cohort.csv").exists():
+        table, count = draft_cohort(path)
+        typer.echo(f"{table} lists {count} slides. Fill in each one's patient and label.")
+        return
+    with reporting() as progress:
+        study = prepare(path, Settings(), progress)
+    typer.echo("\n".join(study.summary()))
+
+
+@with_settings
+def train(
+    cohort: Annotated[
+        Path, typer.Argument(help="A table with the columns slide, patient and label.")
+    ],
+    out: Annotated[Path, typer.Option(help="A new folder for the run.")],
+    resume: Annotated[bool, typer.Option("--resume", help="Go on with a stopped run.")] = False,
+    device: Device = None,
+    child: Annotated[bool, typer.Option("--child", hidden=True)] = False,
+    **options: Any,
+) -> None:
+    """Train a model on a cohort, and evaluate it on held-out patients."""
+    with (reporting_to_parent if child else reporting)() as progress:
+        from napari_mshan.training import workflow
+
+        run = workflow.train(
+            cohort, out, resume=resume, device=device, progress=progress, **given(options)
+        )
+    if not child and os.environ.get("RANK", "0") == "0":
+        _print_metrics(run)
+        typer.echo(f"Model: {run.model}")
+
+
+def evaluate(
+    run: Annotated[Path, typer.Argument(help="A run folder.")],
+    cohort: Annotated[Path | None, typer.Argument(help="Another cohort to score it on.")] = None,
+    out: Annotated[Path | None, typer.Option(help="Where that cohort's report goes.")] = None,
+    device: Device = None,
+) -> None:
+    """Print a run's figures, or score it on another cohort."""
+    scored = Run(run)
+    if cohort:
+        from napari_mshan.evaluation import scoring
+
+        with reporting() as progress:
+            scored = scoring.evaluate(run, cohort, out=out, device=device, progress=progress)
+    _print_metrics(scored)
+
+
+def phantom(
+    out: Annotated[Path, typer.Argument(help="A new folder for the slides.")],
+    slides: Annotated[int, typer.Option(help="They alternate normal and tumour.")] = 2,
+    fields: Annotated[int, typer.Option(help="Fields in each slide.")] = 20,
+    size: Annotated[str, typer.Option(help="Lines x samples of each field.")] = "696x520",
+    seed: int = 0,
+) -> None:
+    """Write simulated slides, their cohort table and their truth."""
+    from napari_mshan.io.writing import size_text
+    from napari_mshan.phantom.cohort import Phantom
+
+    if not (sides := re.fullmatch(r"(\d+)\s*[xX×]\s*(\d+)", size.strip())):
+        raise InputError(f"--size must look like 696x520, not {size!r}")
+    plan = Phantom(slides, fields, (int(sides[1]), int(sides[2])), seed)
+    typer.echo(f"The simulated slides need {size_text(plan.bytes_needed)} of disk space.", err=True)
+    with reporting() as progress:
+        table = plan.write(out, progress)
+    typer.echo(table)
+
+
+def _print_metrics(run: Run) -> None:
+    metrics = run.read_metrics()
+    for warning in metrics["warnings"]:
+        typer.echo(f"Warning: {warning}")
+    for overview, rows in sections(metrics):
+        typer.echo("\n".join(overview))
+        print_table(rows)
+    typer.echo(f"Report: {run.report}")
+
+
+def print_table(rows: list[list[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        typer.echo("  ".join(map(str.ljust, row, widths)).rstrip())

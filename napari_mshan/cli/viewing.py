@@ -1,0 +1,79 @@
+"""`mshan demo`, `view` and `info`."""
+
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from napari_mshan.cli.console import Dark, Device, PixelSize, White, reporting
+from napari_mshan.errors import InputError
+
+if TYPE_CHECKING:
+    from napari_mshan.io.slide import Slide
+
+SlidePath = Annotated[Path, typer.Argument(help="A folder of fields, or one cube.")]
+
+
+def demo(
+    device: Device = None,
+    picture: Annotated[Path, typer.Option(help="Where the overlay goes without a display.")] = Path(
+        "mshan-demo.png"
+    ),
+) -> None:
+    """Open napari on a simulated slide. Without a display, diagnose it and save a picture."""
+    from napari_mshan.io.slide import open_slide
+    from napari_mshan.phantom.sample import sample_slide
+
+    with reporting() as progress:
+        slide = open_slide(sample_slide(progress))
+    if _has_display():
+        _launch(slide, device)
+        return
+    from napari_mshan.cli.diagnosing import print_result
+    from napari_mshan.diagnosis.pipeline import diagnose
+    from napari_mshan.review.overview import save_overview
+
+    result = diagnose(slide, device=device)
+    print_result(result)
+    save_overview(result, picture)
+    typer.echo(f"There is no display, so the overlay is in {picture}")
+
+
+def view(
+    path: SlidePath, pixel_size: PixelSize = None, white: White = None, dark: Dark = None
+) -> None:
+    """Open a slide or a cube in napari."""
+    from napari_mshan.io.slide import open_slide
+
+    slide = open_slide(path, pixel_size=pixel_size, white=white, dark=dark)
+    if not _has_display():
+        raise InputError(f"{path}: there is no display to show it on; `mshan info` describes it")
+    _launch(slide)
+
+
+def info(
+    path: SlidePath, pixel_size: PixelSize = None, white: White = None, dark: Dark = None
+) -> None:
+    """Describe a slide or a cube."""
+    from napari_mshan.io.slide import open_slide
+    from napari_mshan.spectra.description import describe
+
+    typer.echo("\n".join(describe(open_slide(path, pixel_size=pixel_size, white=white, dark=dark))))
+
+
+def _has_display() -> bool:
+    return sys.platform != "linux" or bool(
+        os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
+    )
+
+
+def _launch(slide: "Slide", device: str | None = None) -> None:
+    try:
+        from napari_mshan.gui.launch import launch
+    except ImportError as error:
+        raise InputError(
+            f"napari's window cannot start ({error}). The extra 'all' installs Qt."
+        ) from error
+    launch(slide, device)

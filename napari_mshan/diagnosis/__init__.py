@@ -1,0 +1,1 @@
+"""A slide and a model become a result."""

@@ -1,0 +1,144 @@
+"""Spectral attention: the simplest spectral difference that accounts for the model's evidence."""
+
+import copy
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from napari_mshan.diagnosis.maps import Grid
+from napari_mshan.io.cube import Cube
+from napari_mshan.models.model import Model
+from napari_mshan.models.projector import Projector
+
+STRONGEST_PIXELS, NEIGHBOURS, POOL_PIXELS = 256, 8, 12_000
+FIDELITY = 10.0
+"""How dearly a simpler difference pays for changing the evidence."""
+
+
+@dataclass(frozen=True, eq=False)
+class BandExplainer:
+    """Explains one slide's evidence for the class numbered `target`, for any architecture.
+
+    1. Each pixel of most evidence is paired with the nearest spectra of negative evidence, which
+       cancels what they share, such as thickness and cell type.
+    2. Of the mean difference that remains, the part that ordinary tissue also shows, and that
+       the model does not respond to, is removed.
+    """
+
+    fields: Sequence[Cube]
+    evidence: Sequence[Grid]
+    model: Model
+    target: int
+
+    def weights(self, within: Sequence[np.ndarray] | None = None) -> np.ndarray:
+        """One weight for each band; they sum to 1. `within` masks the cells of each grid."""
+        scores = [grid.values for grid in self.evidence]
+        if within is not None:
+            scores = [
+                np.where(mask, own, -np.inf) for own, mask in zip(scores, within, strict=True)
+            ]
+        spectra, allowed, evidence = self._pixels(scores)
+        candidates = np.argsort(-allowed, kind="stable")[: np.isfinite(allowed).sum()]
+        if len(candidates) < 2:
+            return np.full(spectra.shape[1], 1 / spectra.shape[1])
+        # A small nest has few pixels: keep to those in the upper part of the evidence's range.
+        clear = (allowed > (allowed.max() + np.median(evidence)) / 2).sum()
+        strongest = spectra[
+            candidates[: np.clip(clear, min(16, len(candidates)), STRONGEST_PIXELS)]
+        ]
+        # Where too little evidence is negative, the weaker half stands in.
+        weaker = evidence <= np.quantile(evidence, 0.8)
+        negative = weaker & (evidence < 0)
+        pool = spectra[
+            negative if negative.sum() >= 8 * NEIGHBOURS else evidence <= np.median(evidence)
+        ]
+
+        noise = self.model.basis.noise
+        pool, strongest = pool / noise, strongest / noise
+        distances = torch.cdist(torch.from_numpy(strongest), torch.from_numpy(pool))
+        nearest = distances.topk(min(NEIGHBOURS, len(pool)), largest=False).indices.numpy()
+        differences = strongest - pool[nearest].mean(axis=1)
+        ordinary = _variation(pool)
+        difference = _simplest(differences.mean(axis=0), ordinary, self._response(scores) * noise)
+        # Shrinking by the standard error keeps a band of pure noise from taking the weight.
+        scatter = (differences - differences @ ordinary @ ordinary.T).std(axis=0)
+        size, error = np.abs(difference), np.maximum(scatter, 1) / np.sqrt(len(differences))
+        weights = noise * size**3 / (size**2 + (4 * error) ** 2) * (size > error) + 1e-12
+        return weights / weights.sum()
+
+    def _pixels(self, scores: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Absorbance, score and evidence along the top-scoring rows, and rows spread evenly."""
+        projector = Projector(self.model.card.optics, self.model.card.settings)
+        cell = self.evidence[0].step // projector.binning
+        shapes = [projector.grid_shape(field) for field in self.fields]
+        peaks = [
+            np.repeat(own.max(axis=1), cell)[: shape[0]]
+            for own, shape in zip(scores, shapes, strict=True)
+        ]
+        rows = [(number, row) for number, peak in enumerate(peaks) for row in range(len(peak))]
+        top = np.argsort(-np.concatenate(peaks), kind="stable")[: STRONGEST_PIXELS // 8]
+        spread = np.linspace(0, len(rows) - 1, max(16, POOL_PIXELS // shapes[0][1])).astype(int)
+        wanted = defaultdict(list)
+        for index in np.union1d(top, spread):
+            wanted[rows[index][0]].append(rows[index][1])
+        found = []
+        for number, chosen in wanted.items():
+            block = projector.absorbance(self.fields[number], chosen).numpy()
+            cells = np.ix_(np.array(chosen) // cell, np.arange(block.shape[1]) // cell)
+            valid = np.isfinite(block[..., 0])
+            found.append(
+                (
+                    block[valid],
+                    scores[number][cells][valid],
+                    self.evidence[number].values[cells][valid],
+                )
+            )
+        spectra, allowed, evidence = map(np.concatenate, zip(*found, strict=True))
+        return spectra, allowed, evidence
+
+    @torch.inference_mode(False)
+    @torch.enable_grad()
+    def _response(self, scores: Sequence[np.ndarray]) -> np.ndarray:
+        """(band,): how the top evidence moves when the tissue around it absorbs more."""
+        model, number = self.model, int(np.argmax([own.max() for own in scores]))
+        projector = Projector(model.card.optics, model.card.settings, model.basis)
+        network = copy.deepcopy(model.network).requires_grad_(False)
+        peak = np.array(np.unravel_index(scores[number].argmax(), scores[number].shape))
+        top, left = np.maximum(peak * network.stride - 32, 0) // 16 * 16
+        components = projector(self.fields[number], rows=range(top, top + 80)).components
+        shift = torch.zeros(components.shape[2], requires_grad=True)
+        evidence = network.maps(
+            network.encode_components(components[None, :, left : left + 80] + shift)
+        ).evidence
+        y, x = peak - np.array([top, left]) // network.stride
+        around = evidence[0, self.target - 1, max(y - 1, 0) : y + 2, max(x - 1, 0) : x + 2]
+        return model.basis.projection @ torch.autograd.grad(around.mean(), shift)[0].numpy()
+
+
+def _variation(pool: np.ndarray) -> np.ndarray:
+    """(band, direction): orthonormal directions in which the pool varies by more than noise."""
+    centred = torch.from_numpy(pool - pool.mean(axis=0))
+    variances, directions = (part.numpy() for part in torch.linalg.eigh(centred.T @ centred))
+    count = min((variances > 2.5 * np.median(variances)).sum(), pool.shape[1] // 4)
+    return directions[:, pool.shape[1] - count :]
+
+
+def _simplest(difference: np.ndarray, ordinary: np.ndarray, response: np.ndarray) -> np.ndarray:
+    """Minimise |difference - ordinary @ c|, in the L1 norm, with a penalty on lost evidence.
+
+    The L1 norm prefers a difference confined to few bands; reweighted least squares finds it.
+    """
+    loss = ordinary.T @ response / (abs(response @ difference) + 1e-12)
+    penalty = 2 * FIDELITY * np.abs(difference).sum() * np.outer(loss, loss) + 1e-9 * np.eye(
+        len(loss)
+    )
+    rest = difference
+    for _ in range(40):
+        weighted = ordinary.T / np.maximum(np.abs(rest), 0.05)
+        rest = difference - ordinary @ np.linalg.solve(
+            weighted @ ordinary + penalty, weighted @ difference
+        )
+    return rest

@@ -1,0 +1,18 @@
+"""Failures that a user can act on."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from os import PathLike
+
+
+class InputError(ValueError):
+    """A file, table or setting cannot be used. The message names it and the cause."""
+
+
+@contextmanager
+def naming(path: str | PathLike[str]) -> Iterator[None]:
+    """Report a system error met while using `path` as an `InputError` that names the file."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{error.filename or path}: {error.strerror or error}") from error

@@ -1,0 +1,86 @@
+"""Each plot, drawn on axes that a dock or a report supplies."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from napari_mshan.spectra.resampling import Bands
+
+
+def learning_curves(axes: Axes, history: Sequence[dict[str, str]]) -> None:
+    """The latest fit in a run's history table."""
+    rows = [row for row in history if row["fit"] == history[-1]["fit"]]
+    for column, label in (("train_loss", "training"), ("val_loss", "validation")):
+        axes.plot(
+            [int(row["epoch"]) for row in rows], [float(row[column]) for row in rows], label=label
+        )
+    axes.set(
+        xlabel="Epoch",
+        ylabel="Loss",
+        ylim=(0, None),
+        title=f"Learning curves ({rows[0]['fit']})" if rows else "",
+    )
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    axes.legend(frameon=False)
+
+
+def band_attention(axes: Axes, bands: Bands, weights: np.ndarray, title: str = "") -> None:
+    axes.fill_between(bands.axis, weights, step="mid", color="tab:orange", linewidth=0)
+    axes.set(
+        xlabel="Band" if bands.wavelengths is None else "Wavelength (nm)",
+        title=title,
+        ylim=(0, None),
+    )
+    axes.margins(x=0)
+
+
+def roc(axes: Axes, positive: np.ndarray, scores: np.ndarray, label: str | None = None) -> None:
+    from sklearn.metrics import roc_curve  # slow to import, and the docks do not need it
+
+    known = ~np.isnan(scores)
+    if len(set(positive[known])) == 2:
+        false_rate, true_rate, _ = roc_curve(positive[known], scores[known])
+        axes.plot(false_rate, true_rate, label=label)
+    axes.plot((0, 1), (0, 1), ":", color="grey")
+    axes.set(xlabel="1 − specificity", ylabel="Sensitivity", title="ROC", aspect="equal")
+
+
+def calibration(axes: Axes, positive: np.ndarray, chances: np.ndarray) -> None:
+    bins = np.digitize(chances, (0.1, 0.35, 0.65, 0.9))
+    groups = [own for k in range(5) if (own := (bins == k) & ~np.isnan(chances)).any()]
+    points = [(chances[own].mean(), positive[own].mean()) for own in groups]
+    axes.plot(*np.reshape(points, (-1, 2)).T, "o-")
+    for point, own in zip(points, groups, strict=True):
+        axes.annotate(
+            f"n={own.sum()}",
+            point,
+            (0, -12 if point[1] > 0.5 else 6),
+            textcoords="offset points",
+            ha="center",
+            fontsize=8,
+        )
+    axes.plot((0, 1), (0, 1), ":", color="grey")
+    axes.set(
+        xlabel="Stated probability", ylabel="Share not normal", title="Calibration", aspect="equal"
+    )
+
+
+def confusion(axes: Axes, labels: np.ndarray, calls: np.ndarray, classes: Sequence[str]) -> None:
+    """The last column holds the slides with no call."""
+    counts = np.zeros((len(classes), len(classes) + 1), int)
+    np.add.at(counts, (labels, calls), 1)
+    axes.imshow(counts, cmap="Blues", vmin=0)
+    for (row, column), count in np.ndenumerate(counts):
+        axes.text(
+            column,
+            row,
+            str(count),
+            ha="center",
+            va="center",
+            color="white" if count > counts.max() / 2 else "black",
+        )
+    axes.set_xticks(range(len(classes) + 1), [*classes, "no call"], parse_math=False)
+    axes.set_yticks(range(len(classes)), classes, parse_math=False)
+    axes.set(xlabel="Call", ylabel="Label", title="Confusion matrix")

@@ -1,0 +1,93 @@
+"""The table of one prediction for each slide."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from napari_mshan.diagnosis.result import Result
+from napari_mshan.evaluation.metrics import NO_CALL
+from napari_mshan.io.cohort import Row
+from napari_mshan.io.tables import read_table, write_table
+
+TEXT = ("slide", "patient", "label", "split", "call", "reason")
+
+
+class Entry(NamedTuple):
+    slide: str
+    patient: str
+    label: str
+    split: str
+    call: str
+    """Empty for no call."""
+    reason: str
+    probabilities: list[float] | None
+
+    @classmethod
+    def of(cls, row: Row, split: str, result: Result) -> "Entry":
+        chances = list(result.probabilities.values()) if result.probabilities else None
+        return cls(
+            row.slide,
+            row.patient,
+            row.label,
+            split,
+            result.call or "",
+            " ".join(result.reasons),
+            chances,
+        )
+
+
+@dataclass(frozen=True)
+class Predictions:
+    classes: list[str]
+    entries: Sequence[Entry]
+
+    @property
+    def labels(self) -> np.ndarray:
+        return np.array([self.classes.index(entry.label) for entry in self.entries], int)
+
+    @property
+    def calls(self) -> np.ndarray:
+        return np.array(
+            [self.classes.index(e.call) if e.call else NO_CALL for e in self.entries], int
+        )
+
+    @property
+    def probabilities(self) -> np.ndarray:
+        """(slide, class), NaN for a slide outside the model's domain."""
+        missing = [np.nan] * len(self.classes)
+        return np.reshape(
+            [e.probabilities or missing for e in self.entries], (-1, len(self.classes))
+        )
+
+    @property
+    def likeliest(self) -> np.ndarray:
+        chances = self.probabilities
+        return np.where(np.isnan(chances[:, 0]), NO_CALL, chances.argmax(axis=1))
+
+    @property
+    def patients(self) -> list[str]:
+        return [entry.patient for entry in self.entries]
+
+    def headline(self) -> "Predictions":
+        """The out-of-fold slides of a cross-validation, or else all."""
+        return replace(
+            self, entries=[e for e in self.entries if e.split.startswith("fold")] or self.entries
+        )
+
+    def write(self, path: Path) -> None:
+        header = [*TEXT, *(f"p({name})" for name in self.classes)]
+        blank = [""] * len(self.classes)
+        write_table(
+            path, header, [(*e[: len(TEXT)], *(e.probabilities or blank)) for e in self.entries]
+        )
+
+    @classmethod
+    def read(cls, path: Path, classes: list[str]) -> "Predictions":
+        entries = []
+        for row in read_table(path):
+            chances = [float(cell) for name in classes if (cell := row[f"p({name})"])]
+            entries.append(Entry._make([*(row[name] for name in TEXT), chances or None]))
+        return cls(classes, entries)

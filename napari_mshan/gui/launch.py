@@ -1,0 +1,25 @@
+"""Opening napari with the docks in place."""
+
+import napari
+from qtpy.QtCore import QTimer
+
+from napari_mshan.gui.session import session_of
+from napari_mshan.io.slide import Slide
+
+PLUGIN = "napari-mshan"
+
+
+def open_viewer(slide: Slide, device: str | None = None) -> napari.Viewer:
+    viewer = napari.Viewer(title="napari-mshan")
+    front, diagnosis = viewer.window.add_plugin_dock_widget(PLUGIN, "Diagnosis")
+    if device:
+        diagnosis.device.setCurrentText(device)
+    viewer.window.add_plugin_dock_widget(PLUGIN, "Train", tabify=True)
+    QTimer.singleShot(0, front.raise_)  # the tabs exist only once events have run
+    session_of(viewer).open(slide)
+    return viewer
+
+
+def launch(slide: Slide, device: str | None = None) -> None:
+    viewer = open_viewer(slide, device)  # noqa: F841  The reference keeps the window alive.
+    napari.run()

@@ -1,0 +1,123 @@
+"""A slide and its overlays as napari layer data. Nothing here touches a viewer."""
+
+from typing import Any
+
+import numpy as np
+
+from napari_mshan.diagnosis.maps import FieldMaps
+from napari_mshan.io.slide import Slide
+from napari_mshan.spectra.display import Display, mosaic
+
+LayerData = tuple[Any, dict[str, Any], str]
+
+COLOUR, BANDS, NAMES, PINNED, ATTENTION = (
+    "Pseudo-RGB",
+    "Bands",
+    "Field names",
+    "Pinned",
+    "Attention",
+)
+VIRIDIS = (
+    (0.27, 0.0, 0.33),
+    (0.23, 0.32, 0.55),
+    (0.13, 0.57, 0.55),
+    (0.37, 0.79, 0.38),
+    (0.99, 0.91, 0.14),
+)
+
+
+class BandStack:
+    """(band, y, x) over the whole mosaic. Indexing reads only the bands asked for."""
+
+    ndim, dtype = 3, np.dtype(np.float32)
+
+    def __init__(self, display: Display) -> None:
+        self.display = display
+        self.shape = (display.count, *display.slide.shape)
+        self.size = int(np.prod(self.shape))
+        self._last: tuple[int, np.ndarray] | None = None
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, index: Any) -> np.ndarray:
+        parts = index if isinstance(index, tuple) else (index,)
+        bands, *rest = (slice(None), *parts) if parts[0] is ... else parts
+        chosen = np.arange(len(self))[bands]
+        planes = [self._band(int(band))[tuple(rest)] for band in chosen.ravel()]
+        if len(planes) == 1:
+            return planes[0][None] if chosen.ndim else planes[0]
+        return np.stack(planes)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self[:], dtype)
+
+    def _band(self, band: int) -> np.ndarray:
+        last = self._last
+        if last is None or last[0] != band:
+            last = self._last = band, self.display.band(band)
+        return last[1]
+
+
+def placed(display: Display, role: str, dimensions: int = 2, **options: Any) -> dict[str, Any]:
+    """Layer options that tie a layer to its slide, at the slide's scale."""
+    tag = {"display": display, "role": role}
+    return {
+        "name": role,
+        "metadata": tag,
+        **scaled(display.slide.pixel_size, dimensions),
+        **options,
+    }
+
+
+def scaled(pixel_size: float | None, dimensions: int) -> dict[str, tuple]:
+    unit, size = ("µm", pixel_size) if pixel_size else ("pixel", 1.0)
+    return {"scale": (1.0, size, size)[-dimensions:], "units": ("pixel", unit, unit)[-dimensions:]}
+
+
+def slide_layers(slide: Slide) -> list[LayerData]:
+    display = Display(slide)
+    limits = display.limits(display.default_rgb[1])
+    names = {"string": "{name}", "anchor": "upper_left", "size": 8, "color": "#e8a33d"}
+    return [
+        (display.rgb(), placed(display, COLOUR, rgb=True, contrast_limits=(0, 255)), "image"),
+        (
+            BandStack(display),
+            placed(display, BANDS, 3, rgb=False, visible=False, contrast_limits=limits),
+            "image",
+        ),
+        (
+            np.array([field.origin for field in slide.fields]) - 0.5,
+            placed(
+                display,
+                NAMES,
+                size=0,
+                border_width=0,
+                face_color="transparent",
+                features={"name": [f.name for f in slide.fields]},
+                text=names,
+                visible=len(slide.fields) <= 100,
+            ),
+            "points",
+        ),
+    ]
+
+
+def pinned_layer(display: Display, band: int) -> LayerData:
+    options = placed(
+        display, PINNED, name=display.label(band), contrast_limits=display.limits(band)
+    )
+    return display.band(band), options, "image"
+
+
+def attention_layer(display: Display, maps: FieldMaps) -> LayerData:
+    """Low attention is clear, so that the tissue shows through."""
+    colours = [(*rgb, alpha) for rgb, alpha in zip(VIRIDIS, (0, 0.5, 0.8, 0.9, 1), strict=True)]
+    options = placed(
+        display,
+        ATTENTION,
+        colormap={"colors": colours, "name": "mshan attention"},
+        contrast_limits=(0, 1),
+        opacity=0.7,
+    )
+    return mosaic(display.slide, maps), options, "image"

@@ -1,0 +1,48 @@
+"""A matplotlib plot that follows napari's theme."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from matplotlib.backends.backend_qtagg import FigureCanvasQTAgg
+from matplotlib.figure import Figure
+from matplotlib.text import Text
+from napari.utils.theme import get_theme
+from qtpy.QtGui import QWheelEvent
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from napari import Viewer
+
+
+class Plot(FigureCanvasQTAgg):
+    def __init__(self, viewer: Viewer, height: int) -> None:
+        super().__init__(Figure((3, height / 100), layout="constrained"))
+        self._viewer = viewer
+        self.setFixedHeight(height)
+        self.hide()
+
+    def plot(self, drawing: Callable[[Axes], None] | None) -> None:
+        """Draw afresh, or clear and hide."""
+        self.figure.clear()
+        if drawing:
+            drawing(self.figure.subplots())
+            self.restyle()
+        self.setVisible(drawing is not None)
+
+    def restyle(self) -> None:
+        theme = get_theme(self._viewer.theme)
+        ink, paper = theme.text.as_hex(), theme.background.as_hex()
+        self.figure.set_facecolor(paper)
+        for axes in self.figure.axes:
+            axes.set_facecolor("none")
+            axes.tick_params(colors=ink, labelsize=8)
+            axes.spines[:].set_color(ink)
+            axes.spines["top"].set_visible(False)
+        for text in self.figure.findobj(Text):
+            text.set(color=ink, fontsize=8)
+        self.draw_idle()
+
+    def wheelEvent(self, event: QWheelEvent) -> None:
+        event.ignore()  # so that the dock scrolls

@@ -1,0 +1,128 @@
+"""The parts that every dock is laid out from."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from qtpy.QtCore import QEvent, Qt, Signal
+from qtpy.QtWidgets import (
+    QComboBox,
+    QFrame,
+    QHBoxLayout,
+    QLabel,
+    QProgressBar,
+    QPushButton,
+    QScrollArea,
+    QSizePolicy,
+    QVBoxLayout,
+    QWidget,
+)
+
+from napari_mshan.gui.session import session_of
+
+if TYPE_CHECKING:
+    from napari import Viewer
+
+WARNING = "color: #d9822b;"
+
+
+class Text(QLabel):
+    """Wrapped plain text, which hides when empty. Users' text is never taken for markup."""
+
+    def __init__(self, text: str = "", style: str = "") -> None:
+        super().__init__()
+        self.setTextFormat(Qt.TextFormat.PlainText)
+        self.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        self.setWordWrap(True)
+        self.setMinimumWidth(40)  # a long path must not widen the dock
+        self.setStyleSheet(style)
+        self.setText(text)
+        if not text:
+            self.hide()
+
+    def say(self, *lines: str) -> None:
+        self.setText("\n".join(filter(None, lines)))
+        self.setVisible(bool(self.text()))
+
+
+class Bar(QProgressBar):
+    def __init__(self) -> None:
+        super().__init__()
+        self.hide()
+
+    def set_busy(self, busy: bool) -> None:
+        self.setRange(0, 0)
+        self.setVisible(busy)
+
+    def advance(self, stage: str, done: int, total: int) -> None:
+        self.setRange(0, total)
+        self.setValue(done)
+        self.setFormat(f"{stage}: %p%")
+
+
+def button(text: str, action: Callable[[], object], tip: str = "") -> QPushButton:
+    pushed = QPushButton(text)
+    pushed.setToolTip(tip)
+    pushed.clicked.connect(lambda: action())
+    return pushed
+
+
+def device_box() -> QComboBox:
+    """Listed without asking torch, which viewing must not load."""
+    box = QComboBox()
+    box.addItems(["auto", "mps" if sys.platform == "darwin" else "cuda", "cpu"])
+    return box
+
+
+def row(*parts: QWidget | str) -> QWidget:
+    holder = QWidget()
+    layout = QHBoxLayout(holder)
+    layout.setContentsMargins(0, 0, 0, 0)
+    for part in parts:
+        layout.addWidget(
+            QLabel(part) if isinstance(part, str) else part, stretch=not isinstance(part, str)
+        )
+    return holder
+
+
+def column(*parts: QWidget) -> QWidget:
+    holder = QWidget()
+    layout = QVBoxLayout(holder)
+    layout.setContentsMargins(0, 0, 0, 0)
+    layout.setSpacing(5)
+    for part in parts:
+        layout.addWidget(part)
+    return holder
+
+
+class Dock(QScrollArea):
+    """A scrolling column of controls that knows when napari has closed it."""
+
+    closed = Signal()
+
+    def __init__(self, viewer: Viewer) -> None:
+        super().__init__()
+        self.session = session_of(viewer)
+        self.setWidgetResizable(True)
+        self.setFrameShape(QFrame.Shape.NoFrame)
+        self.setMinimumWidth(330)
+        self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Expanding)
+
+    def lay_out(self, *parts: QWidget) -> None:
+        content = column(*parts)
+        content.layout().setContentsMargins(6, 4, 6, 4)
+        content.layout().addStretch()
+        self.setWidget(content)
+
+    def follow(self, signal: Signal, slot: Callable[..., None]) -> None:
+        """Connect to something that outlives the dock, until the dock closes."""
+        signal.connect(slot)
+        self.closed.connect(lambda: signal.disconnect(slot), Qt.ConnectionType.SingleShotConnection)
+
+    def event(self, event: QEvent) -> bool:
+        # Closing a dock sends no close event: napari only takes the widget out of it.
+        if event.type() == QEvent.Type.ParentChange and self.parent() is None:
+            self.closed.emit()
+        return super().event(event)

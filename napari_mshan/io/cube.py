@@ -1,0 +1,91 @@
+"""One field: where its values are, and what they mean."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from napari_mshan.errors import naming
+
+SIMULATED = "Simulated tissue"
+"""A cube whose description holds these words is reported as simulated."""
+
+
+@dataclass(frozen=True, eq=False)
+class Cube:
+    """A cube on disk. Per-band arrays are in the stored order of the bands."""
+
+    files: tuple[Path, ...]
+    """The header, then the data file."""
+    name: str
+    shape: tuple[int, int, int]
+    """(band, y, x)."""
+    dtype: np.dtype
+    read: Callable[[], np.ndarray] = field(repr=False)
+    wavelengths: np.ndarray | None = field(default=None, repr=False)
+    """Nanometres."""
+    bad_bands: tuple[int, ...] = ()
+    scale: float | None = None
+    """The stored value of a transmittance of 1, where the file states it."""
+    ignore_value: float | None = None
+    pixel_size: float | None = None
+    """Micrometres."""
+    simulated: bool = False
+    white: Cube | None = field(default=None, repr=False)
+    dark: Cube | None = field(default=None, repr=False)
+    raw: Cube | None = field(default=None, repr=False)
+    """The camera's counts, where this cube is their calibrated twin."""
+    origin: tuple[int, int] = (0, 0)
+    """(y, x) of the top left pixel in its slide's mosaic."""
+
+    @property
+    def path(self) -> Path:
+        return self.files[0]
+
+    @property
+    def data(self) -> np.ndarray:
+        """The stored values, (band, y, x).
+
+        Each access maps the file anew, so a cohort's thousands of cubes hold no file open.
+        """
+        with naming(self.path):
+            return self.read()
+
+    @cached_property
+    def bands(self) -> np.ndarray:
+        """The indices of the usable bands, in wavelength order."""
+        order = np.arange(self.shape[0])
+        if self.wavelengths is not None:
+            order = np.argsort(self.wavelengths, kind="stable")
+        return order[~np.isin(order, self.bad_bands)]
+
+    def lattice(self, rows: int = 8, columns: int = 32) -> tuple[slice, slice]:
+        """Index (y, x) of about `rows` by `columns` evenly spread pixels."""
+        down, across = max(1, self.shape[1] // rows), max(1, self.shape[2] // columns)
+        return np.s_[down // 2 :: down, across // 2 :: across]
+
+    def sample(self) -> np.ndarray:
+        """The stored values on the default lattice, (band, pixel), NaN where missing."""
+        values = self.data[:, *self.lattice()].reshape(self.shape[0], -1).astype(np.float64)
+        values[~np.isfinite(values) | (values == self.ignore_value)] = np.nan
+        return values
+
+    @cached_property
+    def unit(self) -> float | None:
+        """The stored value of a transmittance of 1, or None for counts and radiance."""
+        if self.scale or self.dtype.kind != "f":
+            return self.scale
+        values = self.sample()
+        return 1.0 if (values > 2).sum() <= 0.02 * np.isfinite(values).sum() else None
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A digest of sampled values, which survives copying, renaming and re-interleaving."""
+        order = slice(None) if self.wavelengths is None else np.argsort(self.wavelengths)
+        values = np.ascontiguousarray(self.sample()[order])
+        return hashlib.blake2b(values.tobytes(), digest_size=8).hexdigest()

@@ -1,0 +1,168 @@
+"""ENVI cubes: a header beside a flat data file."""
+
+import gzip
+import math
+import zlib
+from collections.abc import Sequence
+from functools import lru_cache, partial
+from pathlib import Path
+
+import numpy as np
+
+from napari_mshan.errors import InputError
+from napari_mshan.io.cube import SIMULATED, Cube
+from napari_mshan.io.envi_header import Header
+
+DATA_SUFFIXES = (".raw", ".cube", ".float", ".dat", ".img", ".bil", ".bip", ".bsq", ".bin", "")
+TYPES = {1: "u1", 2: "i2", 3: "i4", 4: "f4", 5: "f8", 12: "u2", 13: "u4", 14: "i8", 15: "u8"}
+STORED_AXES = {"bsq": (0, 1, 2), "bil": (1, 0, 2), "bip": (1, 2, 0)}
+"""The order in which each interleave stores the axes (band, y, x)."""
+MAX_BANDS = 4096
+MAX_EXPANDED_BYTES = 4 * 2**30
+
+
+class Folder:
+    """One listing of a folder's files, which pairs headers with data in any letter case."""
+
+    def __init__(self, files: Sequence[Path]) -> None:
+        self._by_name: dict[str, list[Path]] = {}
+        for file in files:
+            self._by_name.setdefault(file.name.lower(), []).append(file)
+
+    @classmethod
+    def around(cls, path: Path) -> "Folder":
+        start = path.stem.lower()
+        return cls(
+            [p for p in path.parent.iterdir() if p.name.lower().startswith(start) and p.is_file()]
+        )
+
+    def header_of(self, data: Path) -> Path | None:
+        return next(iter(self._named(data.name + ".hdr") + self._named(data.stem + ".hdr")), None)
+
+    def data_of(self, header: Path) -> list[Path]:
+        found = [file for suffix in DATA_SUFFIXES for file in self._named(header.stem + suffix)]
+        return [file for file in found if self.header_of(file) == header] or found
+
+    def _named(self, name: str) -> list[Path]:
+        files = self._by_name.get(name.lower(), [])
+        return [file for file in files if file.stem == Path(name).stem] or files
+
+
+def open_envi(path: Path, folder: Folder | None = None) -> Cube:
+    """Open a cube from its header or its data file."""
+    folder = folder or Folder.around(path)
+    picked_header = path.suffix.lower() == ".hdr"
+    header_path = path if picked_header else folder.header_of(path)
+    if header_path is None:
+        raise InputError(f"{path}: no ENVI header ({path.stem}.hdr) lies beside it")
+    header = Header(header_path)
+    bands, lines, samples = (header.whole(key, least=1) for key in ("bands", "lines", "samples"))
+    if bands > MAX_BANDS:
+        raise header.fault(f"{bands} bands is past the limit of {MAX_BANDS}")
+    candidates = folder.data_of(header_path) if picked_header else [path]
+    if not candidates:
+        raise header.fault(f"no data file ({header_path.stem}.raw or the like) lies beside it")
+    if len(candidates) > 1:
+        names = " and ".join(file.name for file in candidates)
+        raise header.fault(f"{names} could each be its data file; open one, or move the other")
+
+    shape, dtype = (bands, lines, samples), _dtype(header)
+    interleave = header.text("interleave").lower() or ("bsq" if bands == 1 else "")
+    if interleave not in STORED_AXES:
+        raise header.fault(f"the interleave must be bsq, bil or bip, not {interleave!r}")
+    for key in ("major frame offsets", "minor frame offsets"):
+        if header.text(key).strip("0, \n"):
+            raise header.fault(f"'{key}' other than 0 cannot be read")
+    offset = header.whole("header offset", default=0)
+    compressed = bool(header.whole("file compression", default=0))
+    data = candidates[0].absolute()
+    _check_size(header, data, shape, dtype, interleave, offset, compressed)
+
+    good = header.per_band("bbl", bands)
+    if good is not None and not good.any():
+        raise header.fault("'bbl' marks every band as bad")
+    scale = header.number("reflectance scale factor")
+    if scale is not None and not 0 < scale < math.inf:
+        raise header.fault(f"'reflectance scale factor' must be positive, not {scale:g}")
+    ignore = header.number("data ignore value")
+    if ignore is not None and dtype.kind == "f":
+        with np.errstate(over="ignore"):
+            ignore = float(dtype.type(ignore))
+    named_for_data = header_path.with_suffix("").suffix.lower() in DATA_SUFFIXES
+    return Cube(
+        files=(header_path, data),
+        name=Path(header_path.stem).stem if named_for_data else header_path.stem,
+        shape=shape,
+        dtype=dtype,
+        read=partial(_read, data, shape, dtype, interleave, offset, compressed),
+        wavelengths=header.wavelengths(bands),
+        bad_bands=() if good is None else tuple(np.flatnonzero(good == 0).tolist()),
+        scale=scale,
+        ignore_value=ignore,
+        pixel_size=header.pixel_size(),
+        simulated=SIMULATED.lower() in header.text("description").lower(),
+    )
+
+
+def _dtype(header: Header) -> np.dtype:
+    code, order = header.whole("data type"), header.whole("byte order", default=0)
+    if code not in TYPES:
+        raise header.fault(f"the data type {code} is not one of real numbers {tuple(TYPES)}")
+    if order > 1:
+        raise header.fault(f"the byte order must be 0 or 1, not {order}")
+    return np.dtype("<>"[order] + TYPES[code])
+
+
+def _check_size(
+    header: Header,
+    data: Path,
+    shape: tuple[int, int, int],
+    dtype: np.dtype,
+    interleave: str,
+    offset: int,
+    compressed: bool,
+) -> None:
+    """Allow only the surplus that cameras write: part of a row, or one whole frame."""
+    expected, row = offset + math.prod(shape) * dtype.itemsize, shape[2] * dtype.itemsize
+    frame = row * shape[0]
+    if compressed and expected > MAX_EXPANDED_BYTES:
+        raise header.fault(f"it expands to {expected:,} bytes, past the limit of 4 GiB for gzip")
+    if compressed:
+        found = len(_expand(data, data.stat().st_mtime_ns, expected + frame + 1))
+    else:
+        found = data.stat().st_size
+    surplus = found - expected
+    if not (0 <= surplus < row or (surplus == frame and interleave != "bsq")):
+        cause = "is cut short or its header is wrong" if surplus < 0 else "does not fit its header"
+        raise header.fault(f"{expected:,} bytes expected and {found:,} found: {data.name} {cause}")
+
+
+@lru_cache(maxsize=1)
+def _expand(data: Path, modified: int, limit: int) -> bytes:
+    try:
+        with gzip.open(data) as file:
+            return file.read(limit)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"{data}: the gzip data is damaged ({error})") from error
+
+
+def _read(
+    data: Path,
+    shape: tuple[int, int, int],
+    dtype: np.dtype,
+    interleave: str,
+    offset: int,
+    compressed: bool,
+) -> np.ndarray:
+    axes, count = STORED_AXES[interleave], math.prod(shape)
+    try:
+        if compressed:
+            limit = offset + (count + shape[0] * shape[2]) * dtype.itemsize + 1
+            flat = np.frombuffer(
+                _expand(data, data.stat().st_mtime_ns, limit), dtype, count, offset
+            )
+        else:
+            flat = np.asarray(np.memmap(data, dtype, "r", offset, count))
+    except ValueError as error:
+        raise InputError(f"{data}: the file has changed since it was opened") from error
+    return flat.reshape([shape[axis] for axis in axes]).transpose(np.argsort(axes))

@@ -1,0 +1,98 @@
+"""Tables as spreadsheets save them, in and out. Every cell is text."""
+
+import csv
+import io
+import re
+import zipfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from charset_normalizer import from_bytes
+
+from napari_mshan.errors import InputError, naming
+from napari_mshan.io.writing import write_whole
+
+MAX_TABLE_BYTES = 50_000_000
+FORMULA = re.compile(r"['\s]*[=+\-@\t\r]")
+EXCEL_ENCODINGS = [
+    "utf_8",
+    "utf_16",
+    "cp1252",
+    "cp1250",
+    "cp1251",
+    "gb18030",
+    "cp932",
+    "cp949",
+    "cp950",
+]
+
+
+def readings(path: Path) -> list[list[list[str]]]:
+    """The ways to read a file as rows: one for each sheet, or for each usual delimiter."""
+    with naming(path):
+        if path.stat().st_size > MAX_TABLE_BYTES:
+            raise InputError(f"{path}: a table may hold at most {MAX_TABLE_BYTES // 10**6} MB")
+        if path.suffix.lower() in (".xlsx", ".xlsm"):
+            return _sheets(path)
+        matches = from_bytes(path.read_bytes(), cp_isolation=EXCEL_ENCODINGS, threshold=1)
+    match = max(matches, key=lambda m: "utf_8" in m.could_be_from_charset, default=None)
+    if match is None:
+        raise InputError(f"{path}: not a table; save it as CSV or .xlsx")
+    text = str(match).lstrip("\ufeff")
+    try:
+        return [
+            list(csv.reader(io.StringIO(text, newline=""), delimiter=mark, skipinitialspace=True))
+            for mark in ",;\t"
+        ]
+    except csv.Error as error:
+        raise InputError(f"{path}: not a readable table ({error})") from error
+
+
+def _sheets(path: Path) -> list[list[list[str]]]:
+    import openpyxl  # slow to import, and most tables are CSV
+
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(entry.file_size for entry in archive.infolist()) > 4 * MAX_TABLE_BYTES:
+                raise InputError(f"{path}: the workbook expands past the limit of 200 MB")
+        book = openpyxl.load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True)
+        for sheet in book:
+            sheet.reset_dimensions()
+        return [
+            [[_shown(c.value, c.number_format) for c in row] for row in s.iter_rows()] for s in book
+        ]
+    except (zipfile.BadZipFile, KeyError, SyntaxError) as error:
+        raise InputError(f"{path}: not a readable .xlsx workbook") from error
+
+
+def _shown(value: object, number_format: str | None) -> str:
+    """A cell as Excel shows it, so that 7 under the format 000 stays 007."""
+    if isinstance(value, int | float) and not isinstance(value, bool) and value == int(value):
+        return str(int(value)).zfill(
+            len(number_format) if number_format and not number_format.strip("0") else 0
+        )
+    return "" if value is None else str(value)
+
+
+def as_text(cell: object) -> object:
+    """Keep a spreadsheet from running users' text as a formula."""
+    risky = isinstance(cell, str) and FORMULA.match(cell)
+    return f"'{cell}" if risky else cell
+
+
+def from_text(cell: str) -> str:
+    """Undo `as_text`."""
+    return cell[1:] if cell.startswith("'") and FORMULA.match(cell) else cell
+
+
+def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    text = io.StringIO()
+    csv.writer(text).writerows([as_text(cell) for cell in row] for row in (header, *rows))
+    # Excel reads UTF-8 only after a byte-order mark, which trips other readers when not needed.
+    write_whole(path, text.getvalue().encode("ascii" if text.getvalue().isascii() else "utf-8-sig"))
+
+
+def read_table(path: Path) -> list[dict[str, str]]:
+    """Read back what `write_table` wrote."""
+    with naming(path), path.open(newline="", encoding="utf-8-sig") as file:
+        return [{key: from_text(cell) for key, cell in row.items()} for row in csv.DictReader(file)]

@@ -1,0 +1,31 @@
+name: napari-mshan
+display_name: MS-HAN hyperspectral pathology
+categories: [Visualization, IO]
+contributions:
+  commands:
+    - id: napari-mshan.read
+      title: Open a hyperspectral slide
+      python_name: napari_mshan.gui.reader:get_reader
+    - id: napari-mshan.sample
+      title: Open a simulated slide
+      python_name: napari_mshan.gui.reader:open_sample
+    - id: napari-mshan.diagnosis
+      title: Diagnose a slide
+      python_name: napari_mshan.gui.diagnosis_dock:DiagnosisDock
+    - id: napari-mshan.train
+      title: Train a model
+      python_name: napari_mshan.gui.train_dock:TrainDock
+  readers:
+    - command: napari-mshan.read
+      accepts_directories: true
+      filename_patterns:
+        ["*.hdr", "*.raw", "*.cube", "*.float", "*.dat", "*.img", "*.bil", "*.bip", "*.bsq", "*.bin"]
+  sample_data:
+    - command: napari-mshan.sample
+      key: simulated-slide
+      display_name: Simulated breast section
+  widgets:
+    - command: napari-mshan.diagnosis
+      display_name: Diagnosis
+    - command: napari-mshan.train
+      display_name: Train

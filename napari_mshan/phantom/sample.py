@@ -1,0 +1,34 @@
+"""The full-size simulated slide behind `mshan demo` and File > Open Sample."""
+
+import os
+import shutil
+from pathlib import Path
+
+from filelock import FileLock
+from platformdirs import user_cache_path
+
+from napari_mshan.errors import naming
+from napari_mshan.io.writing import require_space
+from napari_mshan.phantom.cohort import Phantom
+from napari_mshan.phantom.optics import Recipe
+from napari_mshan.progress import Progress, silent
+
+SAMPLE = Phantom(slides=1, fields=6, seed=11, recipe=Recipe(nest_radius=(30, 70)))
+
+
+def sample_slide(progress: Progress = silent) -> Path:
+    """The slide's folder. It is made once, in the user's cache or in `MSHAN_CACHE`."""
+    cache = Path(os.environ.get("MSHAN_CACHE") or user_cache_path("napari-mshan"))
+    folder, partial = cache / "simulated-slide", cache / ".partial-slide"
+    with naming(cache):
+        cache.mkdir(parents=True, exist_ok=True)
+        with FileLock(cache / ".lock"):
+            if (
+                len(list(folder.glob("*.raw"))) + len(list(folder.glob("*.hdr")))
+                < 2 * SAMPLE.fields
+            ):
+                require_space(cache, SAMPLE.bytes_needed, "the simulated slide")
+                SAMPLE.write_slide(1, partial, progress)
+                shutil.rmtree(folder, ignore_errors=True)
+                partial.rename(folder)
+    return folder

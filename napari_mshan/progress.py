@@ -1,0 +1,21 @@
+"""How long jobs report: a plain callback, which may raise to cancel the job."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+T = TypeVar("T")
+
+Progress = Callable[[str, int, int], None]
+"""Called with the stage's name, the steps done and the steps in all."""
+
+
+def silent(stage: str, done: int, total: int) -> None:
+    """Report nothing."""
+
+
+def counted(items: Sequence[T], stage: str, progress: Progress) -> Iterator[T]:
+    """Yield the items, reporting before each and after the last."""
+    for done, item in enumerate(items):
+        progress(stage, done, len(items))
+        yield item
+    progress(stage, len(items), len(items))

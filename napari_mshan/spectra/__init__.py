@@ -1,0 +1,1 @@
+"""Calibration, the spectral basis and colour, in NumPy alone."""

@@ -1,0 +1,32 @@
+"""A slide in a few lines, for `mshan info` and the dock."""
+
+from collections.abc import Iterable
+
+from napari_mshan.io.cube import Cube
+from napari_mshan.io.slide import Slide
+from napari_mshan.spectra.calibration import describe_calibration
+
+
+def describe(slide: Slide) -> list[str]:
+    fields = slide.fields
+    sizes = _distinct(f"{f.shape[1]}×{f.shape[2]} pixels of {f.dtype.name}" for f in fields)
+    return [
+        slide.name + " (simulated)" * slide.simulated,
+        f"{len(fields)} field{'s' * (len(fields) > 1)}: {sizes}",
+        _distinct(map(_bands, fields)),
+        f"Values: {_distinct(map(describe_calibration, fields))}",
+        f"Pixel size: {f'{slide.pixel_size:g} µm' if slide.pixel_size else 'not stated'}",
+    ]
+
+
+def _bands(field: Cube) -> str:
+    nm = field.wavelengths
+    span = "no wavelengths" if nm is None else f"{nm.min():.0f}–{nm.max():.0f} nm"
+    return f"{field.shape[0]} bands, {span}" + f", {len(field.bad_bands)} marked bad" * bool(
+        field.bad_bands
+    )
+
+
+def _distinct(descriptions: Iterable[str]) -> str:
+    found = list(dict.fromkeys(descriptions))
+    return "; ".join(found[:3]) + f"; and {len(found) - 3} more" * (len(found) > 3)

@@ -1,0 +1,93 @@
+"""The kind of measurement that a model reads, and the one that a cohort's slides share."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+import numpy as np
+from pydantic import BaseModel, PositiveFloat
+
+from napari_mshan.io.cube import Cube
+from napari_mshan.io.slide import Slide, same_magnification
+from napari_mshan.settings import Settings
+from napari_mshan.spectra.calibration import ALL, Quantity, calibrated, quantity
+from napari_mshan.spectra.resampling import Bands
+
+DARKEST = 0.005
+"""Below this share of the usual brightness, a value is only noise."""
+
+
+class Optics(BaseModel, frozen=True):
+    band_count: int
+    wavelengths: list[float] | None
+    quantity: Quantity
+    floor: PositiveFloat
+    """Calibrated values are raised to this before the logarithm."""
+    pixel_size: PositiveFloat | None
+
+    @property
+    def bands(self) -> Bands:
+        return Bands(
+            self.band_count, None if self.wavelengths is None else np.array(self.wavelengths)
+        )
+
+
+def common_optics(
+    slides: Mapping[str, Slide], settings: Settings
+) -> tuple[Optics | None, list[str]]:
+    """What most slides have, over the range common to all; and, by key, the slides that differ."""
+    fields = [field for slide in slides.values() for field in slide.fields]
+    if not fields:
+        return None, []
+
+    def kind(field: Cube) -> tuple[Quantity, bool, int]:
+        return quantity(field), field.wavelengths is None, field.shape[0]
+
+    usual = Counter(map(kind, fields)).most_common(1)[0][0]
+    first = next(field for field in fields if kind(field) == usual)
+    wavelengths = None
+    if first.wavelengths is not None:
+        spans = np.array(
+            [f.wavelengths[f.bands[[0, -1]]] for f in fields if f.wavelengths is not None]
+        )
+        low = max(spans[:, 0].max() - 0.5, settings.min_wavelength or 0)
+        high = min(spans[:, 1].min() + 0.5, settings.max_wavelength or np.inf)
+        wavelengths = [
+            nm for nm in np.unique(first.wavelengths[first.bands]).tolist() if low <= nm <= high
+        ]
+        if not wavelengths:
+            return None, [
+                f"no band is common to every slide and in range ({low:.0f} to {high:.0f} nm)"
+            ]
+    elif settings.min_wavelength or settings.max_wavelength:
+        return None, ["a wavelength range is set, but the slides state no wavelengths"]
+    sizes = Counter(slide.pixel_size for slide in slides.values() if slide.pixel_size)
+    optics = Optics(
+        band_count=first.shape[0] if wavelengths is None else len(wavelengths),
+        wavelengths=wavelengths,
+        quantity=quantity(first),
+        floor=DARKEST * _brightness(first),
+        pixel_size=sizes.most_common(1)[0][0] if sizes else None,
+    )
+    return optics, [
+        f"{key}: {cause}" for key, slide in slides.items() if (cause := _difference(slide, optics))
+    ]
+
+
+def _brightness(field: Cube) -> float:
+    if quantity(field) == "transmittance":
+        return 1.0
+    values = calibrated(field, ALL, *field.lattice())
+    return float(np.median(values[values > 0])) if (values > 0).any() else 1.0
+
+
+def _difference(slide: Slide, optics: Optics) -> str | None:
+    bands = optics.bands
+    for field in slide.fields:
+        if cause := bands.mismatch(field):
+            return f"{field.path}: {cause}"
+        if quantity(field) != optics.quantity:
+            return f"{field.path} holds {quantity(field)}, and most slides hold {optics.quantity}"
+    ours, theirs = optics.pixel_size, slide.pixel_size
+    if ours and theirs and not same_magnification(ours, theirs):
+        return f"{slide.path} has pixels of {theirs:g} µm, and most slides have {ours:g} µm"
+    return None

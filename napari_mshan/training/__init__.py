@@ -1,0 +1,1 @@
+"""Splits, the cache and the one training loop."""

@@ -1,0 +1,69 @@
+"""The learning rate, the best epoch and when to stop: all functions of the history so far."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from napari_mshan.settings import Settings
+
+PLANNED_STEPS, FEWEST_EPOCHS, MOST_EPOCHS = 800, 24, 150
+PLATEAU_EPOCHS, PLATEAU_FACTOR = 10, 0.5
+
+
+class Epoch(NamedTuple):
+    epoch: int
+    train_loss: float
+    val_loss: float
+    """NaN without validation slides."""
+    val_auc: float
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Schedule:
+    settings: Settings
+    slides: int
+
+    @property
+    def epochs(self) -> int:
+        steps = math.ceil(self.slides / (self.settings.batch_size * self.settings.accumulation))
+        planned = min(max(PLANNED_STEPS // steps, FEWEST_EPOCHS), MOST_EPOCHS)
+        return self.settings.epochs or self.settings.max_epochs or planned
+
+    def rate(self, history: Sequence[Epoch], within: float) -> float:
+        """The learning rate at the share `within` of the epoch that follows `history`."""
+        now, warmup = len(history) + within, min(self.settings.warmup_epochs, self.epochs / 4)
+        if now < warmup:
+            return self.settings.learning_rate * now / warmup
+        if self.settings.schedule == "cosine":
+            fall = (now - warmup) / (self.epochs - warmup)
+            return self.settings.learning_rate * (0.51 + 0.49 * math.cos(math.pi * fall))
+        rate, best, waited = self.settings.learning_rate, math.inf, 0
+        for epoch in history[int(warmup) :]:
+            best, waited = (epoch.val_loss, 0) if epoch.val_loss < best else (best, waited + 1)
+            if waited > PLATEAU_EPOCHS:
+                rate, waited = rate * PLATEAU_FACTOR, 0
+        return rate
+
+    def best(self, history: Sequence[Epoch]) -> int:
+        """The index of the epoch to keep.
+
+        Under the cosine schedule the first half does not count: a small validation set is often
+        classified perfectly long before the margins that large slides need have formed.
+        """
+        first = min(self.epochs // 2 if self.settings.schedule == "cosine" else 0, len(history) - 1)
+        losses = np.nan_to_num([epoch.val_loss for epoch in history[first:]], nan=np.inf)
+        return len(history) - 1 - int(losses[::-1].argmin())
+
+    def finished(self, history: Sequence[Epoch]) -> bool:
+        if not history or len(history) >= self.epochs:
+            return bool(history)
+        if self.settings.epochs:
+            return False
+        out_of_time = sum(epoch.seconds for epoch in history) >= 60 * (
+            self.settings.minutes or math.inf
+        )
+        return out_of_time or len(history) - 1 - self.best(history) >= self.settings.patience

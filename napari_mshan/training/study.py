@@ -1,0 +1,143 @@
+"""A cohort that has been checked from end to end, and is ready to train on."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from napari_mshan.errors import InputError
+from napari_mshan.io.cohort import Cohort, Row, read_cohort
+from napari_mshan.io.labels import order_classes
+from napari_mshan.io.slide import Slide, StrPath
+from napari_mshan.progress import Progress, silent
+from napari_mshan.settings import Settings
+from napari_mshan.spectra.optics import Optics, common_optics
+from napari_mshan.training.splits import SHARES, divide
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    cohort: Cohort
+    slides: list[Slide]
+    """One for each row."""
+    classes: list[str]
+    optics: Optics
+    splits: np.ndarray
+    """Each slide's 'train', 'val' or 'test'."""
+    seed: int
+
+    @property
+    def rows(self) -> tuple[Row, ...]:
+        return self.cohort.rows
+
+    @cached_property
+    def labels(self) -> np.ndarray:
+        return np.array([self.classes.index(row.label) for row in self.rows])
+
+    @property
+    def simulated(self) -> bool:
+        return all(slide.simulated for slide in self.slides)
+
+    @property
+    def development(self) -> np.ndarray:
+        """The slides that cross-validation may use: all but a test split that the table gives."""
+        return np.flatnonzero([row.split != "test" for row in self.rows])
+
+    def where(self, *splits: str) -> np.ndarray:
+        return np.flatnonzero(np.isin(self.splits, splits))
+
+    def patients(self, indices: np.ndarray) -> int:
+        return len({self.rows[i].patient for i in indices})
+
+    def divide(self, indices: np.ndarray, shares: Sequence[float]) -> list[np.ndarray]:
+        parts = _divide([self.rows[i] for i in indices], shares, self.seed)
+        return [indices[parts == part] for part in range(len(shares))]
+
+    def stamps(self) -> dict[str, str]:
+        """For each slide, a digest that changes with its row or with any of its files."""
+
+        def stamp(row: Row, slide: Slide) -> str:
+            files = [(f.name, f.stat().st_size, f.stat().st_mtime_ns) for f in slide.files]
+            content = (
+                row.patient,
+                row.label,
+                row.split,
+                files,
+                [f.fingerprint for f in slide.fields],
+            )
+            return hashlib.blake2b(repr(content).encode(), digest_size=8).hexdigest()
+
+        return {
+            row.slide: stamp(row, slide) for row, slide in zip(self.rows, self.slides, strict=True)
+        }
+
+    def summary(self) -> list[str]:
+        everything, bands = np.arange(len(self.rows)), self.optics.bands
+        span = "" if bands.wavelengths is None else f", {bands.axis[0]:.0f}–{bands.axis[-1]:.0f} nm"
+        counts = Counter(row.label for row in self.rows)
+        return [
+            f"{len(self.rows)} {'simulated ' * self.simulated}slides of "
+            f"{self.patients(everything)} "
+            f"patients, with {sum(len(slide.fields) for slide in self.slides)} fields",
+            ", ".join(f"{name}: {counts[name]}" for name in self.classes)
+            + f" (the normal class is {self.classes[0]})",
+            f"{bands.count} bands{span}, as {self.optics.quantity}",
+            ", ".join(f"{split}: {len(self.where(split))}" for split in SHARES),
+        ]
+
+
+def prepare(table: StrPath, settings: Settings, progress: Progress = silent) -> Study:
+    """Open and check every slide, and raise one error that lists every problem."""
+    cohort = read_cohort(table)
+    opened, problems = cohort.open_all(settings.pixel_size, progress)
+    classes = []
+    try:
+        labels = [row.label for row in cohort.rows if row.label]
+        classes = order_classes(labels, settings.positive, settings.normal)
+    except InputError as error:
+        problems.append(str(error))
+    splits = _splits(cohort.rows, settings.seed)
+    problems += _scarcity(cohort.rows, splits, classes, settings.folds)
+    # Training slides come first: the first slide sets the bands and the darkness floor.
+    split_of = dict(zip(cohort.rows, splits, strict=True))
+    ordered = sorted(opened, key=lambda row: split_of[row] != "train")
+    optics, faults = common_optics({f"row {row.line}": opened[row] for row in ordered}, settings)
+    if problems or faults or optics is None:
+        raise cohort.refusal(problems + faults)
+    return Study(cohort, list(opened.values()), classes, optics, splits, settings.seed)
+
+
+def _divide(rows: Sequence[Row], shares: Sequence[float], seed: int) -> np.ndarray:
+    return divide([row.patient for row in rows], [row.label for row in rows], shares, seed)
+
+
+def _splits(rows: Sequence[Row], seed: int) -> np.ndarray:
+    names = np.array(list(SHARES))
+    if not any(row.split for row in rows):
+        return names[_divide(rows, list(SHARES.values()), seed)]
+    splits = np.array([row.split for row in rows], dtype="U5")
+    training = np.flatnonzero(splits == "train")
+    if "val" not in splits and len(training):
+        shares = [SHARES["train"], SHARES["val"]]
+        splits[training] = names[_divide([rows[i] for i in training.tolist()], shares, seed)]
+    return splits
+
+
+def _scarcity(
+    rows: Sequence[Row], splits: np.ndarray, classes: list[str], folds: int | None
+) -> list[str]:
+    problems = []
+    for name in classes:
+        own = [(row, split) for row, split in zip(rows, splits, strict=True) if row.label == name]
+        patients = len({row.patient for row, _ in own if row.split != "test"})
+        if not any(split == "train" for _, split in own):
+            lines = ", ".join(f"row {row.line}" for row, _ in own)
+            problems.append(f"{lines}: the class {name!r} is absent from training")
+        elif folds and patients < folds:
+            problems.append(
+                f"{folds} folds need {folds} patients of each class, and {name!r} has {patients}"
+            )
+    return problems

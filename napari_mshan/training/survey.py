@@ -1,0 +1,187 @@
+"""A linear look at the training slides, which gives a network a head start.
+
+Gradients reach a slide's best tile only. From random weights that is rarely the nest, so a faint
+signature or texture can take hundreds of steps to be found, or never be.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy import linalg
+from torch import Tensor
+from torch.nn import functional as F
+
+from napari_mshan.evaluation.metrics import auc
+from napari_mshan.models.network import Hints, Lead
+from napari_mshan.models.tiles import CELL, CONTRAST_CHANNELS, local_contrast, local_means
+from napari_mshan.spectra.basis import Basis
+from napari_mshan.training.batches import TrainingSet
+
+MOST_SLIDES, KEPT_WINDOWS = 200, 96
+CONVINCING_AUC = 0.8
+DIFFUSE_HANDICAP = 1.15
+"""A whole-slide mean must beat every window by this much, since it would miss a small nest."""
+SPECTRAL_SIDES, TEXTURE_SIDES = (2, 4), (4, 8, 16)
+"""Window sides to try, in cells."""
+
+
+class Probe(NamedTuple):
+    """Windows of one size: the normal ones' centre and whitening, and convincing leads by class."""
+
+    centre: Tensor
+    whitening: Tensor
+    leads: list[tuple[int, Lead]]
+
+
+@torch.no_grad()
+def survey(data: TrainingSet, basis: Basis) -> Hints:
+    slides = _balanced(data.labels, MOST_SLIDES)
+    labels = data.labels[slides]
+
+    def pixels(place: int) -> Iterator[Tensor]:
+        for field in data.cache.fields(data.indices[slides[place]]):
+            yield torch.from_numpy(field).float()[None].permute(0, 3, 1, 2)
+
+    side = int(
+        np.median(
+            [min(shape) for slide in slides for shape in data.cache.shapes(data.indices[slide])]
+        )
+    )
+    structure = _structure((next(pixels(place)) for place in range(len(slides))), basis)
+    lamp = torch.from_numpy(data.augmenter.lamp)
+    spectral = _probes(
+        lambda p: [local_means(f, CELL) for f in pixels(p)],
+        labels,
+        SPECTRAL_SIDES,
+        lamp.T @ lamp,
+        "spectrum",
+    )
+    sides = [s for s in TEXTURE_SIDES if s * CELL <= 1.25 * side] or [TEXTURE_SIDES[0]]
+    kernels = structure[:CONTRAST_CHANNELS, :, None, None]
+    texture = _probes(
+        lambda p: [local_contrast(F.conv2d(f, kernels)) for f in pixels(p)],
+        labels,
+        sides,
+        0,
+        "texture",
+    )
+    found = [pair for probe in (*spectral, *texture) for pair in probe.leads]
+    leads = dict(sorted(found, key=lambda pair: pair[1].separation))
+    return Hints(side, structure, texture[0].centre.float(), texture[0].whitening.float(), leads)
+
+
+def _balanced(labels: np.ndarray, most: int) -> np.ndarray:
+    groups = [np.flatnonzero(labels == label) for label in np.unique(labels)]
+    return np.concatenate([own[:: -(-len(own) * len(groups) // most)] for own in groups])
+
+
+def _structure(fields: Iterator[Tensor], basis: Basis) -> Tensor:
+    """Directions of unit variance within a field, in order of their ratio to the sensor's noise."""
+    within = np.mean(
+        [field[0].flatten(1).double().cov(correction=0).numpy() for field in fields], axis=0
+    )
+    noise, identity = basis.projection * basis.noise[:, None], np.eye(basis.projection.shape[1])
+    within = within + 1e-6 * identity
+    directions = linalg.eigh(within, noise.T @ noise + 1e-6 * identity)[1][:, ::-1]
+    spreads = np.sqrt(np.einsum("cd,ce,ed->d", directions, within + 1e-2 * identity, directions))
+    return torch.tensor((directions / spreads).T.copy(), dtype=torch.float32)
+
+
+def _probes(
+    cells: Callable[[int], list[Tensor]],
+    labels: np.ndarray,
+    sides: tuple[int, ...] | list[int],
+    drift: Tensor | float,
+    kind: str,
+) -> list[Probe]:
+    """One probe for each window side. `cells` gives a slide's fields, each (1, feature, y, x)."""
+
+    def windows(place: int) -> list[Tensor]:
+        fields = cells(place)
+        pooled = (
+            [F.avg_pool2d(f, [min(side, n) for n in f.shape[2:]], side // 2) for f in fields]
+            for side in sides
+        )
+        return [torch.cat([f[0].flatten(1).T for f in own]).double() for own in pooled]
+
+    normal = [
+        [(w.mean(0), w.T @ w / len(w)) for w in windows(place)]
+        for place in np.flatnonzero(labels == 0).tolist()
+    ]
+    frames = []
+    for moments in zip(*normal, strict=True):
+        centre, products = (torch.stack(part).mean(0) for part in zip(*moments, strict=True))
+        covariance = products - torch.outer(centre, centre) + drift + 1e-4 * torch.eye(len(centre))
+        frames.append((centre, torch.linalg.cholesky(covariance).inverse().T))
+    unusual = [
+        [
+            _most_unusual((w - centre) @ whitening)
+            for w, (centre, whitening) in zip(windows(place), frames, strict=True)
+        ]
+        for place in range(len(labels))
+    ]
+    probes = []
+    for side, (centre, whitening), found in zip(
+        sides, frames, zip(*unusual, strict=True), strict=True
+    ):
+        leads = []
+        for label in np.unique(labels[labels > 0]).tolist():
+            pair = np.isin(labels, (0, label))
+            positive, own = labels[pair] == label, np.stack(found)[pair]
+            for reach, candidates, handicap in (
+                (side, own, 1),
+                (None, own[:, -1:], DIFFUSE_HANDICAP),
+            ):
+                direction, peaks, separation = _matched_filter(candidates, positive)
+                if auc(positive, peaks) >= CONVINCING_AUC:
+                    weights = (whitening @ torch.from_numpy(direction)).float()
+                    means = peaks[~positive].mean(), peaks[positive].mean()
+                    leads.append(
+                        (
+                            label,
+                            Lead(
+                                kind, reach, weights, centre.float(), *means, separation / handicap
+                            ),
+                        )
+                    )
+        probes.append(Probe(centre, whitening, leads))
+    return probes
+
+
+def _most_unusual(white: Tensor) -> np.ndarray:
+    """The longest whitened windows, the two extremes along each axis, and the slide's mean."""
+    longest = np.resize(
+        white.norm(dim=1).topk(min(KEPT_WINDOWS, len(white))).indices.numpy(), KEPT_WINDOWS
+    )
+    return torch.cat(
+        [white[np.r_[longest, white.argmax(0), white.argmin(0)]], white.mean(0, True)]
+    ).numpy()
+
+
+def _matched_filter(
+    windows: np.ndarray, positive: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """The direction in which positive slides' best windows lead most; the peaks; and by how much.
+
+    `windows` is (slide, window, axis). Searches start from each positive slide's oddest window and
+    from the classes' mean difference. Each alternates between picking every slide's best window
+    and moving towards those of the positive slides.
+    """
+    means = windows[:, -1]
+    directions = np.vstack(
+        [windows[positive, 0], means[positive].mean(axis=0) - means[~positive].mean(axis=0)]
+    )
+    best_so_far = (directions[0], np.zeros(len(windows)), -np.inf)
+    for _ in range(8):
+        directions = directions / (np.linalg.norm(directions, axis=1, keepdims=True) + 1e-12)
+        responses = windows @ directions.T
+        peaks = responses.max(axis=1)
+        spread = peaks[positive].std(axis=0) + peaks[~positive].std(axis=0) + 0.1
+        gaps = (peaks[positive].mean(axis=0) - peaks[~positive].mean(axis=0)) / spread
+        if gaps.max() > best_so_far[2]:
+            best_so_far = (directions[gaps.argmax()], peaks[:, gaps.argmax()], float(gaps.max()))
+        best = np.take_along_axis(windows, responses.argmax(axis=1)[..., None], axis=1)
+        directions = directions + best[positive].mean(axis=0) - best[~positive].mean(axis=0)
+    return best_so_far

@@ -1,0 +1,37 @@
+import os
+import sys
+import threading
+from importlib.util import find_spec
+
+import pytest
+
+
+def pytest_pycollect_makemodule(module_path, parent):
+    if not parent.config.pluginmanager.has_plugin("pytestqt.plugin") or not find_spec("qtpy"):
+        return SkippedModule.from_parent(parent, path=module_path)
+
+
+class SkippedModule(pytest.Module):
+    def collect(self):
+        pytest.skip("Qt cannot load here: it or its system libraries are missing")
+
+
+@pytest.fixture
+def viewer(request):
+    if sys.platform == "linux" and not os.environ.get("DISPLAY"):
+        pytest.skip("the canvas needs a display, and there is neither one nor Xvfb")
+    request.getfixturevalue("qtbot")
+    import napari
+
+    window = napari.Viewer()
+    yield window
+    window.close()
+    for thread in threading.enumerate():
+        if thread.name == "mshan-job":
+            thread.join(20)
+            assert not thread.is_alive()
+
+
+@pytest.fixture
+def dock(viewer):
+    return viewer.window.add_plugin_dock_widget("napari-mshan", "Diagnosis")[1]

@@ -1,0 +1,166 @@
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pytest
+from napari.utils.notifications import notification_manager
+from qtpy.QtCore import Qt
+
+from napari_mshan import diagnose, open_slide
+from napari_mshan.gui import diagnosis_dock
+from napari_mshan.gui.reader import get_reader
+from napari_mshan.phantom import sample
+from napari_mshan.phantom.cohort import Phantom
+from tests.gui.acting import PATIENCE, click, drop, names, run_diagnosis
+from tests.making import rewrite
+
+SLIDE_LAYERS = ["Pseudo-RGB", "Bands", "Field names"]
+
+
+def test_run_puts_the_overlay_on_the_right_pixels(qtbot, viewer, dock, tumour):
+    drop(qtbot, dock, tumour)
+    dock.slide_panel.pixel_size.setValue(1.1)
+    expected = diagnose(open_slide(tumour, pixel_size=1.1))
+    assert run_diagnosis(qtbot, dock).probabilities == expected.probabilities
+    assert dock.result_panel.call.text() == "Tumour found in the 4 fields imaged"
+    assert "Demonstration" in dock.result_panel.notes.text()
+    assert "slide001" in viewer.canvas.overlays.text.text
+    assert viewer.canvas.overlays.scale_bar.visible
+
+    overlay, bands = viewer.layers["Attention"], viewer.layers["Bands"]
+    assert (overlay.ndim, overlay.colorbar.visible) == (2, True)
+    for field, wanted in zip(expected.slide.fields, expected.attention_maps, strict=True):
+        top, left = field.origin
+        np.testing.assert_array_equal(overlay.data[top : top + 91, left : left + 70], wanted)
+        world = overlay.data_to_world((top + 3, left + 4))
+        np.testing.assert_allclose(world, np.array((top + 3, left + 4)) * 1.1)
+        place = np.round(bands.world_to_data((9, *world))).astype(int)
+        assert bands.data[tuple(place)] == pytest.approx(field.data[9, 3, 4] / 10000)
+
+    ranking, top = dock.result_panel.ranking, expected.slide.fields[expected.ranking[0]]
+    assert ranking.item(0).text().startswith(top.name)
+    qtbot.mouseClick(
+        ranking.viewport(),
+        Qt.MouseButton.LeftButton,
+        pos=ranking.visualItemRect(ranking.item(0)).center(),
+    )
+    np.testing.assert_allclose(
+        viewer.scene.camera.center[-2:], np.add(top.origin, (45, 34.5)) * 1.1
+    )
+
+
+def test_slider_shows_nanometres_and_a_band_can_be_pinned(qtbot, viewer, dock, tumour):
+    drop(qtbot, dock, tumour)
+    viewer.dims.set_current_step(0, 100)
+    assert (viewer.dims.axis_labels[0], viewer.layers["Bands"].visible) == ("897 nm", True)
+    click(qtbot, dock.slide_panel.pin)
+    viewer.dims.set_current_step(0, 3)
+    stored = open_slide(tumour).fields[0].data[100]
+    np.testing.assert_allclose(viewer.layers["897 nm"].data[:91, :70], stored / 10000, rtol=1e-6)
+
+
+def test_napari_s_own_open_replaces_the_slide_and_its_result(qtbot, viewer, dock, normal, tumour):
+    viewer.open(tumour, plugin="napari-mshan")
+    run_diagnosis(qtbot, dock)
+    viewer.open(normal, plugin="napari-mshan")
+    assert names(viewer) == SLIDE_LAYERS
+    assert (
+        dock.session.slide.name,
+        dock.result_panel.call.text(),
+        dock.result_panel.ranking.count(),
+    ) == ("slide000", "", 0)
+    assert run_diagnosis(qtbot, dock).call == "normal"
+
+
+@pytest.mark.parametrize("interruption", ["open", "cancel", "close"])
+def test_a_late_answer_is_dropped(qtbot, viewer, dock, normal, tumour, monkeypatch, interruption):
+    release, returned = threading.Event(), threading.Event()
+
+    def slow(slide, *_):
+        release.wait(60)
+        result = diagnose(slide)
+        returned.set()
+        return result
+
+    monkeypatch.setattr(diagnosis_dock, "run_diagnosis", slow)
+    drop(qtbot, dock, tumour)
+    click(qtbot, dock.run)
+    if interruption == "open":
+        drop(qtbot, dock, normal)
+    elif interruption == "cancel":
+        click(qtbot, dock.cancel)
+    else:
+        viewer.window.remove_dock_widget(dock)
+    release.set()
+    qtbot.waitUntil(
+        lambda: returned.is_set() and all(t.name != "mshan-job" for t in threading.enumerate()),
+        timeout=PATIENCE,
+    )
+    qtbot.wait(50)
+    assert (dock.session.result, names(viewer)) == (None, SLIDE_LAYERS)
+
+
+def test_foreign_slide_shows_no_finding_unless_asked(qtbot, viewer, dock, tumour, tmp_path):
+    drop(qtbot, dock, rewrite(tumour, tmp_path, reflectance_scale_factor=None))
+    run_diagnosis(qtbot, dock)
+    assert (dock.result_panel.call.text(), names(viewer), dock.result_panel.ranking.count()) == (
+        "No call",
+        SLIDE_LAYERS,
+        0,
+    )
+    assert "raw counts" in dock.result_panel.details.text()
+    assert dock.way_on.isVisible()
+    dock.show_invalid.click()
+    qtbot.waitUntil(lambda: "Attention (not valid)" in names(viewer), timeout=PATIENCE)
+    assert "NOT VALID" in dock.result_panel.ranking_title.text()
+
+
+def test_bad_file_is_a_message_and_the_slide_stays(qtbot, viewer, dock, normal, tmp_path):
+    (rewrite(normal, tmp_path) / "field02.raw").write_bytes(b"cut")
+    drop(qtbot, dock, normal)
+    drop(qtbot, dock, tmp_path)
+    assert "field02.raw is cut short" in dock.message.text()
+    assert viewer.open(tmp_path, plugin="napari-mshan") == []
+    assert "field02.raw is cut short" in notification_manager.records[-1].message
+    assert dock.session.slide.name == "slide000"
+
+
+def test_torch_s_errors_reach_the_user(qtbot, dock, normal, monkeypatch):
+    def fail(*_):
+        raise RuntimeError("out of memory")
+
+    monkeypatch.setattr(diagnosis_dock, "run_diagnosis", fail)
+    drop(qtbot, dock, normal)
+    assert run_diagnosis(qtbot, dock) is None
+    assert ("out of memory" in dock.message.text(), dock.run.isEnabled()) == (True, True)
+
+
+def test_sample_opens_before_the_dock_does(viewer, tmp_path, monkeypatch):
+    monkeypatch.setenv("MSHAN_CACHE", str(tmp_path))
+    monkeypatch.setattr(sample, "SAMPLE", Phantom(1, 2, (40, 40)))
+    viewer.open_sample("napari-mshan", "simulated-slide")
+    assert names(viewer) == SLIDE_LAYERS
+    assert viewer.window.add_plugin_dock_widget("napari-mshan", "Diagnosis")[1].run.isEnabled()
+
+
+def test_reader_declines_other_files(tmp_path):
+    (tmp_path / "photo.hdr").write_text("#?RADIANCE\n")
+    (tmp_path / "x.dat").touch()
+    assert [get_reader(str(path)) for path in (tmp_path, *tmp_path.iterdir())] == [None] * 3
+
+
+@pytest.mark.usefixtures("viewer")
+def test_viewing_does_not_load_torch(tumour):
+    script = """
+import sys
+from qtpy.QtWidgets import QApplication
+from napari_mshan import open_slide
+from napari_mshan.gui.launch import open_viewer
+viewer = open_viewer(open_slide(sys.argv[1]))
+while len(viewer.layers) < 3:
+    QApplication.processEvents()
+viewer.close()
+assert "torch" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script, tumour], check=True, timeout=120)

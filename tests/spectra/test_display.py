@@ -1,0 +1,32 @@
+import numpy as np
+
+from napari_mshan import open_slide
+from napari_mshan.spectra.display import Display
+from tests.making import rewrite
+
+
+def test_unstained_tissue_fills_the_range(tumour):
+    display = Display(open_slide(tumour))
+    assert np.abs(display.wavelengths[list(display.default_rgb)] - (640, 550, 460)).max() <= 2.5
+    tissue = display.rgb()[np.isfinite(display.band(0))]
+    assert np.ptp(np.percentile(tissue, (1, 99))) > 140
+
+
+def test_same_picture_in_descending_big_endian_bands(tumour, tmp_path):
+    other = rewrite(
+        tumour, tmp_path, lambda v: v[::-1].astype(">u2"), lambda nm: nm[::-1], interleave="bip"
+    )
+    np.testing.assert_array_equal(
+        Display(open_slide(other)).rgb(), Display(open_slide(tumour)).rgb()
+    )
+
+
+def test_missing_values_do_not_blacken_the_picture(tumour, tmp_path):
+    def spoil(values):
+        values = (values / 10000).astype("<f4")
+        values[:, :5], values[:, 40, 40], values[31] = np.nan, np.inf, np.nan
+        return values
+
+    slide = open_slide(rewrite(tumour, tmp_path, spoil, reflectance_scale_factor=None))
+    clean = Display(open_slide(tumour)).rgb()[5:91, :70].astype(int)
+    assert np.abs(Display(slide).rgb()[5:91, :70] - clean).mean() < 10
