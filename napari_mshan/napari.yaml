@@ -19,7 +19,8 @@ contributions:
     - command: napari-mshan.read
       accepts_directories: true
       filename_patterns:
-        ["*.hdr", "*.raw", "*.cube", "*.float", "*.dat", "*.img", "*.bil", "*.bip", "*.bsq", "*.bin"]
+        ["*.hdr", "*.raw", "*.cube", "*.float", "*.dat", "*.img", "*.bil", "*.bip", "*.bsq", "*.bin",
+         "*.npy", "*.npz", "*.mat", "*.tif", "*.tiff"]
   sample_data:
     - command: napari-mshan.sample
       key: simulated-slide

@@ -5,31 +5,20 @@ from typing import Any, Literal, Self, get_args, get_origin
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from napari_mshan.errors import InputError
-
-PAPER: dict[str, dict[str, Any]] = {
-    "mshan": {
-        "crop": 128,
-        "binning": 1,
-        "basis": False,
-        "branch_width": 32,
-        "embedding": 128,
-        "tiled": False,
-        "max_epochs": 200,
-        "learning_rate": 3e-4,
-        "schedule": "plateau",
-        "batch_size": 4,
-        "accumulation": 2,
-        "label_smoothing": 0.0,
-        "sparsity": 0.0,
-        "drift": 0.0,
-    },
-}
-"""What `preset="paper"` changes for each architecture, unless the user sets it."""
+from napari_mshan.presets import DEFAULTS, PAPER
 
 MAIN = ("arch", "preset", "epochs", "folds", "positive", "normal", "sensitivity", "start_from")
 """The settings that most users need; forms and help show the others apart."""
 
-PREPROCESSING = ("crop", "binning", "basis", "components", "min_wavelength", "max_wavelength")
+PREPROCESSING = (
+    "crop",
+    "binning",
+    "basis",
+    "components",
+    "min_wavelength",
+    "max_wavelength",
+    "bands",
+)
 NETWORK = (
     "arch",
     "preset",
@@ -41,6 +30,13 @@ NETWORK = (
     "dual_attention",
     "prototypes",
     "auxiliary_head",
+    "tile",
+    "width",
+    "mamba",
+    "mamba_depth",
+    "mamba_expansion",
+    "fasa",
+    "student",
 )
 """With `PREPROCESSING`, what a model's weights depend on, and so what `start_from` inherits."""
 
@@ -50,7 +46,9 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    arch: Literal["mshan"] = Field(default="mshan", description="The architecture.")
+    arch: Literal["mshan", "dsagl", "abmil", "clam", "dsmil", "transmil", "maxpool"] = Field(
+        default="mshan", description="The architecture."
+    )
     preset: Literal["default", "paper"] = Field(
         default="default",
         description="'paper' is the published recipe; 'default' reads every pixel.",
@@ -92,6 +90,11 @@ class Settings(BaseModel):
     max_wavelength: float | None = Field(
         default=None, gt=0, le=50_000, description="Leave out bands above this, in nanometres."
     )
+    bands: str | None = Field(
+        default=None,
+        pattern=r"^\d+(\.\d+)?(, *\d+(\.\d+)?)+$",
+        description="Use only the bands nearest these nanometres, as in 550,620,790.",
+    )
     crop: int | None = Field(
         default=None,
         ge=8,
@@ -127,6 +130,40 @@ class Settings(BaseModel):
     prototypes: int = Field(default=8, ge=0, le=256, description="Learnt prototypes; 0 for none.")
     auxiliary_head: bool = Field(default=True, description="A second classifier, fused by a gate.")
 
+    tile: int = Field(
+        default=32, ge=8, le=512, description="Pixels a side of a tile, in DSAGL and the baselines."
+    )
+    width: int = Field(
+        default=16, ge=4, le=256, description="Channels of their encoder's first convolution."
+    )
+    mamba: bool = Field(
+        default=True, description="DSAGL's VSSMamba encoder, in place of a plain CNN."
+    )
+    mamba_depth: int = Field(default=1, ge=0, le=6, description="Its Mamba blocks.")
+    mamba_expansion: int = Field(
+        default=1, ge=1, le=4, description="How much a Mamba block widens its input."
+    )
+    dropout: float = Field(
+        default=0.0, ge=0, le=0.9, description="Dropout on the encoder's three paths."
+    )
+    fasa: bool = Field(default=True, description="The teacher's multi-scale attention.")
+    student: bool = Field(default=True, description="The student, which learns to score tiles.")
+    pseudo_labels: Literal["posterior", "soft", "hard", "random"] = Field(
+        default="posterior", description="How the teacher's scores become the student's labels."
+    )
+    alternation: Literal["alternating", "sequential", "joint"] = Field(
+        default="alternating", description="How the teacher and the student take turns."
+    )
+    distillation: float = Field(
+        default=0.1, ge=0, le=1, description="The share of KL divergence in the student's loss."
+    )
+    temperature: float = Field(
+        default=1.0, ge=0.1, le=20, description="The temperature of that divergence."
+    )
+    negative_weight: float = Field(
+        default=0.4, gt=0, le=10, description="The weight of negative tiles in the student's loss."
+    )
+
     max_epochs: int | None = Field(
         default=None,
         ge=1,
@@ -153,7 +190,10 @@ class Settings(BaseModel):
         default=20,
         ge=1,
         le=10_000,
-        description="Stop after this many epochs with no better validation loss.",
+        description="Stop after this many epochs with no better validation.",
+    )
+    monitor: Literal["loss", "accuracy"] = Field(
+        default="loss", description="The validation figure that picks the best epoch."
     )
     batch_size: int = Field(default=8, ge=1, le=256, description="Slides in a batch.")
     accumulation: int = Field(default=1, ge=1, le=64, description="Batches in one optimiser step.")
@@ -174,9 +214,10 @@ class Settings(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _apply_preset(cls, given: Any) -> Any:
-        if isinstance(given, dict) and given.get("preset") == "paper":
-            return PAPER.get(given.get("arch", "mshan"), {}) | given
-        return given
+        if not isinstance(given, dict):
+            return given
+        presets = PAPER if given.get("preset") == "paper" else DEFAULTS
+        return presets.get(str(given.get("arch", "mshan")), {}) | given
 
     @model_validator(mode="after")
     def _check_range(self) -> Self:

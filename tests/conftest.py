@@ -59,7 +59,7 @@ def bundled():
 @pytest.fixture(scope="session")
 def cohort(tmp_path_factory):
     """48 small slides of 24 patients, with no split."""
-    return Phantom(48, 2, (32, 32), seed=6).write(tmp_path_factory.mktemp("cohort"))
+    return Phantom(48, 2, (32, 32), seed=7).write(tmp_path_factory.mktemp("cohort"))
 
 
 @pytest.fixture(scope="session")

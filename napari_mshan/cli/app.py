@@ -2,7 +2,7 @@
 
 import typer
 
-from napari_mshan.cli import diagnosing, training, viewing
+from napari_mshan.cli import diagnosing, research, training, viewing
 from napari_mshan.cli.console import guarded
 
 app = typer.Typer(
@@ -21,6 +21,9 @@ for command in (
     training.cohort,
     training.train,
     training.evaluate,
+    research.sweep,
+    research.compare,
+    research.bands,
     training.phantom,
 ):
     app.command()(guarded(command))

@@ -83,3 +83,9 @@ def reporting_to_parent() -> Iterator[Progress]:
 
     threading.Thread(target=watch, daemon=True).start()
     yield lambda *step: typer.echo(json.dumps(step))
+
+
+def print_table(rows: list[list[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        typer.echo("  ".join(map(str.ljust, row, widths)).rstrip())

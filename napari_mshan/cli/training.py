@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from napari_mshan.cli.console import Device, reporting, reporting_to_parent
+from napari_mshan.cli.console import Device, print_table, reporting, reporting_to_parent
 from napari_mshan.cli.options import given, with_settings
 from napari_mshan.errors import InputError
 from napari_mshan.evaluation.wording import sections
@@ -98,9 +98,3 @@ def _print_metrics(run: Run) -> None:
         typer.echo("\n".join(overview))
         print_table(rows)
     typer.echo(f"Report: {run.report}")
-
-
-def print_table(rows: list[list[str]]) -> None:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        typer.echo("  ".join(map(str.ljust, row, widths)).rstrip())

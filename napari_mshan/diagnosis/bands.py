@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from napari_mshan.diagnosis.maps import Grid
+from napari_mshan.errors import InputError
 from napari_mshan.io.cube import Cube
 from napari_mshan.models.model import Model
 from napari_mshan.models.projector import Projector
@@ -34,16 +35,22 @@ class BandExplainer:
     target: int
 
     def weights(self, within: Sequence[np.ndarray] | None = None) -> np.ndarray:
-        """One weight for each band; they sum to 1. `within` masks the cells of each grid."""
+        """One weight for each band; they sum to 1. `within` masks each field's pixels, (y, x)."""
+        weights = np.abs(self.difference(within)) + 1e-12
+        return weights / weights.sum()
+
+    def difference(self, within: Sequence[np.ndarray] | None = None) -> np.ndarray:
+        """(band,): the evidence's absorbance, less that of the tissue most like it."""
         scores = [grid.values for grid in self.evidence]
         if within is not None:
-            scores = [
-                np.where(mask, own, -np.inf) for own, mask in zip(scores, within, strict=True)
-            ]
+            cells = (
+                grid.cells_under(mask) for grid, mask in zip(self.evidence, within, strict=True)
+            )
+            scores = [np.where(mask, own, -np.inf) for own, mask in zip(scores, cells, strict=True)]
         spectra, allowed, evidence = self._pixels(scores)
         candidates = np.argsort(-allowed, kind="stable")[: np.isfinite(allowed).sum()]
-        if len(candidates) < 2:
-            return np.full(spectra.shape[1], 1 / spectra.shape[1])
+        if not len(candidates):
+            raise InputError("The region covers no tissue that the model read")
         # A small nest has few pixels: keep to those in the upper part of the evidence's range.
         clear = (allowed > (allowed.max() + np.median(evidence)) / 2).sum()
         strongest = spectra[
@@ -66,8 +73,7 @@ class BandExplainer:
         # Shrinking by the standard error keeps a band of pure noise from taking the weight.
         scatter = (differences - differences @ ordinary @ ordinary.T).std(axis=0)
         size, error = np.abs(difference), np.maximum(scatter, 1) / np.sqrt(len(differences))
-        weights = noise * size**3 / (size**2 + (4 * error) ** 2) * (size > error) + 1e-12
-        return weights / weights.sum()
+        return noise * difference * size**2 / (size**2 + (4 * error) ** 2)
 
     def _pixels(self, scores: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Absorbance, score and evidence along the top-scoring rows, and rows spread evenly."""

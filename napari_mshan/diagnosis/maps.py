@@ -34,6 +34,13 @@ class Grid:
         ]
         return np.pad(values, margins)
 
+    def cells_under(self, mask: np.ndarray) -> np.ndarray:
+        """Which cells hold any pixel of a (y, x) mask of the field."""
+        mask = mask[tuple(np.s_[read.start : read.stop] for read in self.window)]
+        for axis in (0, 1):
+            mask = np.logical_or.reduceat(mask, np.arange(0, mask.shape[axis], self.step), axis)
+        return mask
+
 
 class FieldMaps(Sequence[np.ndarray]):
     """One (y, x) map for each field."""

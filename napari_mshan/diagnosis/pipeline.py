@@ -8,16 +8,16 @@ import numpy as np
 import torch
 
 from napari_mshan.diagnosis.maps import FieldMaps, Grid
-from napari_mshan.diagnosis.phrases import TOO_CLOSE
 from napari_mshan.diagnosis.result import Result
 from napari_mshan.diagnosis.screening import mismatched, unreadable
 from napari_mshan.io.slide import Slide, StrPath, open_slide
 from napari_mshan.models.devices import pick_device
 from napari_mshan.models.model import Model, load_model
-from napari_mshan.models.network import stacked
+from napari_mshan.models.network import Tiles, slabs, stacked
 from napari_mshan.models.projector import Projector
 from napari_mshan.progress import Progress, counted, silent
 from napari_mshan.spectra.domain import FieldFigures, Figures
+from napari_mshan.words import TOO_CLOSE
 
 
 def diagnose(
@@ -64,11 +64,16 @@ def _run(
     projector = Projector(model.card.optics, model.card.settings, basis).to(device)
     measured: list[FieldFigures] = []
 
+    cuts = [slabs(*projector.grid_shape(field)) for field in slide.fields]
+
     def projected() -> Iterator[torch.Tensor]:
-        for field in counted(slide.fields, "Diagnosing", progress):
-            components, sample = projector(field)
-            measured.append(model.domain.measure(field, sample))
-            yield components
+        for field, own in zip(counted(slide.fields, "Diagnosing", progress), cuts, strict=True):
+            samples = []
+            for rows, _ in own:
+                components, sample = projector(field, rows)
+                samples.append(sample)
+                yield components
+            measured.append(model.domain.measure(field, np.concatenate(samples)))
 
     embeddings, attention, evidence = [], [], []
     for stack in stacked(projected()):
@@ -77,22 +82,35 @@ def _run(
         embeddings.append(encoding.tiles)
         attention += list(maps.attention.cpu().numpy())
         evidence += list(maps.evidence.cpu().numpy())
-    tiles = torch.cat(embeddings)
-    logits = network.slide_logits(tiles).logits[0].cpu().numpy()
+    tiles = Tiles.joined(embeddings)
+    logits = network.slide_logits(tiles).cpu().numpy()
     target = 1 + int(decision.calibrated(logits)[1:].argmax())
+    starts = np.cumsum([0, *map(len, cuts)])[:-1]
     alone = decision.calibrated(network.field_logits(tiles).cpu().numpy())
 
     def field_maps(grids: list[np.ndarray]) -> FieldMaps:
-        step = network.stride * projector.binning
-        pairs = zip(slide.fields, grids, strict=True)
-        return FieldMaps([Grid(grid, step, projector.window(f), f.shape[1:]) for f, grid in pairs])
+        remaining, stride, joined = iter(grids), network.stride, []
+        for field, own in zip(slide.fields, cuts, strict=True):
+            parts = [
+                next(remaining)[(kept.start - read.start) // stride :][: len(kept[::stride])]
+                for read, kept in own
+            ]
+            joined.append(
+                Grid(
+                    np.concatenate(parts),
+                    stride * projector.binning,
+                    projector.window(field),
+                    field.shape[1:],
+                )
+            )
+        return FieldMaps(joined)
 
     result = Result(
         slide,
         model,
         model.classes[target],
         logits=logits,
-        field_scores=alone[:, target] - alone[:, 0],
+        field_scores=np.maximum.reduceat(alone[:, target] - alone[:, 0], starts),
         attention_maps=field_maps(attention),
         evidence_maps=field_maps([grid[target - 1] for grid in evidence]),
     )

@@ -6,11 +6,13 @@ from functools import cached_property
 import numpy as np
 
 from napari_mshan.diagnosis.bands import BandExplainer
+from napari_mshan.diagnosis.hotspots import Hotspot, find_hotspots
 from napari_mshan.diagnosis.maps import FieldMaps
-from napari_mshan.diagnosis.phrases import DEMONSTRATION, SEEN, percent
 from napari_mshan.io.labels import finding_name
 from napari_mshan.io.slide import Slide
 from napari_mshan.models.model import Model
+from napari_mshan.spectra.measuring import within
+from napari_mshan.words import DEMONSTRATION, SEEN, percent
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +45,19 @@ class Result:
     def band_attention(self) -> np.ndarray | None:
         """(band,): one weight for each of the model's bands, in wavelength order."""
         return self.explainer.weights() if self.explainer else None
+
+    def band_attention_in(self, region: int | np.ndarray) -> np.ndarray | None:
+        """The same for one field, by its index, or for a (y, x) mask of the slide's mosaic."""
+        fields = self.slide.fields
+        if isinstance(region, np.ndarray):
+            masks = [within(region, own) for own in fields]
+        else:
+            masks = [np.broadcast_to(own is fields[region], own.shape[1:]) for own in fields]
+        return self.explainer.weights(masks) if self.explainer else None
+
+    def hotspots(self, threshold: float = 0.0) -> list[Hotspot]:
+        """Patches of evidence above a threshold in log-odds, the strongest first."""
+        return find_hotspots(self.evidence_maps.grids, threshold) if self.evidence_maps else []
 
     @property
     def explainer(self) -> BandExplainer | None:

@@ -8,6 +8,9 @@ from matplotlib.ticker import MaxNLocator
 
 from napari_mshan.spectra.resampling import Bands
 
+Curve = tuple[str, np.ndarray, np.ndarray, np.ndarray | None]
+"""A name, positions, values and, for a region, their spread."""
+
 
 def learning_curves(axes: Axes, history: Sequence[dict[str, str]]) -> None:
     """The latest fit in a run's history table."""
@@ -26,14 +29,34 @@ def learning_curves(axes: Axes, history: Sequence[dict[str, str]]) -> None:
     axes.legend(frameon=False)
 
 
+def band_axis_name(bands: Bands) -> str:
+    return "Band" if bands.wavelengths is None else "Wavelength (nm)"
+
+
 def band_attention(axes: Axes, bands: Bands, weights: np.ndarray, title: str = "") -> None:
     axes.fill_between(bands.axis, weights, step="mid", color="tab:orange", linewidth=0)
-    axes.set(
-        xlabel="Band" if bands.wavelengths is None else "Wavelength (nm)",
-        title=title,
-        ylim=(0, None),
-    )
+    axes.set(xlabel=band_axis_name(bands), title=title, ylim=(0, None))
     axes.margins(x=0)
+
+
+def spectra(axes: Axes, curves: Sequence[Curve], unit: str) -> None:
+    for name, positions, mean, spread in curves:
+        (line,) = axes.plot(positions, mean, label=f" {name}", linewidth=1.2)
+        if spread is not None:
+            axes.fill_between(
+                positions,
+                mean - spread,
+                mean + spread,
+                color=line.get_color(),
+                alpha=0.2,
+                linewidth=0,
+            )
+    axes.set(ylabel=unit)
+    axes.margins(x=0)
+    for text in (
+        axes.legend(frameon=False, ncols=1 + (len(curves) > 4)).get_texts() if curves else []
+    ):
+        text.set_parse_math(False)
 
 
 def roc(axes: Axes, positive: np.ndarray, scores: np.ndarray, label: str | None = None) -> None:

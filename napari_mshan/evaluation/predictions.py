@@ -12,7 +12,7 @@ from napari_mshan.evaluation.metrics import NO_CALL
 from napari_mshan.io.cohort import Row
 from napari_mshan.io.tables import read_table, write_table
 
-TEXT = ("slide", "patient", "label", "split", "call", "reason")
+TEXT = ("slide", "patient", "label", "split", "call", "reason", "fingerprint")
 
 
 class Entry(NamedTuple):
@@ -23,6 +23,7 @@ class Entry(NamedTuple):
     call: str
     """Empty for no call."""
     reason: str
+    fingerprint: str
     probabilities: list[float] | None
 
     @classmethod
@@ -35,6 +36,7 @@ class Entry(NamedTuple):
             split,
             result.call or "",
             " ".join(result.reasons),
+            result.slide.fingerprint,
             chances,
         )
 

@@ -13,16 +13,18 @@ from matplotlib.figure import Figure
 from napari_mshan.evaluation import figures, wording
 from napari_mshan.evaluation.predictions import Predictions
 from napari_mshan.evaluation.summary import cautions, summarise
+from napari_mshan.evaluation.tester import Tester
 from napari_mshan.io.tables import read_table
 from napari_mshan.io.writing import write_whole
-from napari_mshan.models.model import Card
+from napari_mshan.models.model import Model
 from napari_mshan.runs import FORMAT_VERSION, Run
 
 
 def write_report(
     run: Run,
     predictions: Predictions,
-    card: Card,
+    model: Model,
+    tester: Tester,
     *,
     simulated: bool,
     warnings: Sequence[str],
@@ -39,27 +41,34 @@ def write_report(
         "simulated": simulated,
         "warnings": [*warnings, *cautions(main, summary)],
         "figures": summary,
+        "parameters": sum(part.numel() for part in model.network.parameters()),
+        "seconds_per_slide": tester.seconds_per_slide,
+        "faithfulness": tester.faithfulness(),
     }
     if folded and (tested := [entry for entry in predictions.entries if entry.split == "test"]):
         metrics["test_figures"] = summarise(replace(predictions, entries=tested))
     predictions.write(run.predictions)
     write_whole(run.metrics, json.dumps(metrics, indent=1))
-    page = Environment(loader=PackageLoader(__package__, "."), autoescape=True).get_template(
-        "report.html"
-    )
     write_whole(
         run.report,
-        page.render(
+        render(
+            "report.html",
             name=run.folder.resolve().name,
             metrics=metrics,
             sections=wording.sections(metrics),
             plots=as_png(_plots(run, main)),
             facts=facts,
-            card=card,
+            card=model.card,
+            faithfulness=wording.faithfulness_table(metrics["faithfulness"]),
             predictions=predictions,
             versions=run.read_record()["versions"] if run.record.exists() else {},
         ),
     )
+
+
+def render(page: str, **content: Any) -> str:
+    pages = Environment(loader=PackageLoader("napari_mshan.evaluation", "pages"), autoescape=True)
+    return pages.get_template(page).render(**content)
 
 
 def as_png(figure: Figure) -> str:

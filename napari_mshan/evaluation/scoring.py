@@ -4,11 +4,11 @@ import hashlib
 from dataclasses import replace
 from pathlib import Path
 
-from napari_mshan.diagnosis.pipeline import diagnose
 from napari_mshan.errors import InputError
 from napari_mshan.evaluation.confounds import batch_warning
-from napari_mshan.evaluation.predictions import Entry, Predictions
+from napari_mshan.evaluation.predictions import Predictions
 from napari_mshan.evaluation.report import write_report
+from napari_mshan.evaluation.tester import Tester
 from napari_mshan.io.cohort import read_cohort
 from napari_mshan.io.labels import meaning
 from napari_mshan.io.slide import StrPath
@@ -72,18 +72,16 @@ def evaluate(
             "same "
             "people, these figures are too good."
         )
+    tester = Tester(model, device)
     entries = [
-        Entry.of(
-            replace(row, label=str(classes[row])),
-            "test",
-            diagnose(opened[row], model, device=device),
-        )
+        tester.test(replace(row, label=str(classes[row])), opened[row])
         for row in counted(unseen, "Diagnosing slides", progress)
     ]
     write_report(
         target,
         Predictions(model.classes, entries),
-        model.card,
+        model,
+        tester,
         simulated=any(slide.simulated for slide in opened.values()),
         warnings=warnings,
         facts=[f"The model {model.name}, unchanged, on {table.path.parent.name}/{table.path.name}"],

@@ -51,3 +51,18 @@ def sections(metrics: dict[str, Any]) -> list[tuple[list[str], list[list[str]]]]
     return [
         (overview(f, kind, metrics["simulated"]), table(f)) for f, kind in sets if f and f["slides"]
     ]
+
+
+def faithfulness_table(found: dict[str, Any] | None) -> list[list[str]]:
+    names = {
+        "maps": "Evidence map",
+        "maps_random": "Random pixels",
+        "bands": "Spectral attention",
+        "bands_random": "Random bands",
+    }
+    rows = (
+        [[name, *(f"{value:.3f}" for value in found[key].values())] for key, name in names.items()]
+        if found
+        else []
+    )
+    return rows and [["Order", "Deletion AUC", "Insertion AUC", "Confidence drop"], *rows]

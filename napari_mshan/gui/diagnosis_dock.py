@@ -91,7 +91,7 @@ class DiagnosisDock(Dock):
             return result, explain(result, display) if result.valid else []
 
         self.session.set_result(None)
-        self.runner.start(job, lambda found: self.session.set_result(*found))
+        self.runner.start(job, lambda found: self.session.showing(*found))
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
         if any(url.isLocalFile() for url in event.mimeData().urls()):

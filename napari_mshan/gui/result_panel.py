@@ -5,11 +5,11 @@ from functools import partial
 from qtpy.QtWidgets import QListWidget, QVBoxLayout, QWidget
 from scipy.special import expit
 
-from napari_mshan.diagnosis.phrases import percent
 from napari_mshan.evaluation.figures import band_attention
 from napari_mshan.gui.plot import Plot
 from napari_mshan.gui.session import Session
 from napari_mshan.gui.widgets import WARNING, Text, column
+from napari_mshan.words import percent
 
 
 class ResultPanel(QWidget):

@@ -80,6 +80,10 @@ class Session(QObject):
                 self.viewer.add_layer(Layer.create(*data))
                 if data is found[0]:
                     self.viewer.reset_view(margin=MARGIN)
+                    # Each of these is slow the first time that it shows.
+                    for name in ("text", "scale_bar"):
+                        yield
+                        getattr(self.viewer.canvas.overlays, name).visible = True
             if then:
                 then()
 
@@ -95,12 +99,21 @@ class Session(QObject):
         return next((own for own in self._own_layers() if own.metadata["role"] == role), None)
 
     def set_result(self, result: Result | None, overlays: list[LayerData] | None = None) -> None:
+        for _ in self.showing(result, overlays):
+            pass
+
+    def showing(
+        self, result: Result | None, overlays: list[LayerData] | None = None
+    ) -> Iterator[None]:
+        """`set_result` in steps, between which the window can draw."""
         self._remove([layer for layer in self._own_layers() if layer.metadata.get("overlay")])
         self.result = result
         for data in overlays or []:
+            data[1]["metadata"]["overlay"] = True
             layer = self.add(data)
-            layer.metadata["overlay"] = True
+            yield
             layer.colorbar.visible = True
+            yield
         self._caption()
         self.result_changed.emit()
 

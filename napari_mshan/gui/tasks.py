@@ -79,6 +79,6 @@ class Runner(QObject):
 
     def _step(self, stop: threading.Event, steps: object) -> None:
         if stop is self._stop and isinstance(steps, Generator) and next(steps, stop) is not stop:
-            QTimer.singleShot(1, lambda: self._step(stop, steps))
+            QTimer.singleShot(20, lambda: self._step(stop, steps))
         elif stop is self._stop:
             self.cancel()

@@ -53,6 +53,7 @@ class Bar(QProgressBar):
         self.hide()
 
     def set_busy(self, busy: bool) -> None:
+        self.setVisible(False)  # or a change of range repaints the whole window at once
         self.setRange(0, 0)
         self.setVisible(busy)
 

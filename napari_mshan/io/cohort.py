@@ -8,16 +8,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from napari_mshan.errors import InputError, naming
-from napari_mshan.io.folders import entries
+from napari_mshan.io.folders import entries, find_fields
+from napari_mshan.io.formats import ARRAYS, is_ours
 from napari_mshan.io.labels import meaning
+from napari_mshan.io.reading import Reading
 from napari_mshan.io.references import role_of
 from napari_mshan.io.slide import Slide, StrPath, open_slide
 from napari_mshan.io.tables import from_text, readings, write_table
 from napari_mshan.progress import Progress, counted
 
 REQUIRED = ("slide", "patient", "label")
-COLUMNS = {name: name for name in (*REQUIRED, "split", "batch", "white", "dark")}
-ALIASES = {"slideid": "slide", "caseid": "patient", "patientid": "patient"}
+COLUMNS = {
+    name: name for name in (*REQUIRED, "split", "batch", "white", "dark", "wavelengths", "scale")
+}
+ALIASES = {"bandaxis": "band_axis", "slideid": "slide", "caseid": "patient", "patientid": "patient"}
 SPLITS = {"train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val",
           "test": "test", "testing": "test"}  # fmt: skip
 
@@ -33,6 +37,9 @@ class Row:
     batch: str = ""
     white: str = ""
     dark: str = ""
+    band_axis: str = ""
+    wavelengths: str = ""
+    scale: str = ""
 
 
 @dataclass(frozen=True)
@@ -50,7 +57,15 @@ class Cohort:
 
     def open(self, row: Row, pixel_size: float | None = None) -> Slide:
         white, dark = (self.locate(cell) if cell else None for cell in (row.white, row.dark))
-        slide = open_slide(self.locate(row.slide), white=white, dark=dark)
+        ranged = not row.wavelengths or re.fullmatch(r"[\d.\s]+:[\d.\s]+", row.wavelengths)
+        slide = open_slide(
+            self.locate(row.slide),
+            white=white,
+            dark=dark,
+            band_axis=row.band_axis or None,
+            wavelengths=(row.wavelengths or None) if ranged else self.locate(row.wavelengths),
+            scale=row.scale or None,
+        )
         return slide if slide.pixel_size else replace(slide, pixel_size=pixel_size)
 
     def open_all(
@@ -65,7 +80,7 @@ class Cohort:
                 slide = opened[row] = self.open(row, pixel_size)
                 # The fingerprints catch a copy under another name, which would leak across splits.
                 keys = [
-                    tuple(sorted(f.fingerprint for f in slide.fields)),
+                    slide.fingerprint,
                     *(f.path.resolve() for f in slide.fields),
                 ]
             except InputError as error:
@@ -126,8 +141,7 @@ def draft_cohort(folder: Path) -> tuple[Path, int]:
         raise InputError(f"{folder}: no slides were found in this folder")
     relative = [slide.relative_to(folder) for slide in slides]
     labels = [
-        next((part for part in path.parts[:-1] if part[0].isalpha() and meaning(part)), "")
-        for path in relative
+        next((part for part in path.parts[:-1] if _class_named(part)), "") for path in relative
     ]
     write_table(
         table,
@@ -138,22 +152,30 @@ def draft_cohort(folder: Path) -> tuple[Path, int]:
 
 
 def _slides_under(folder: Path, depth: int) -> list[Path]:
+    """Folders that open as one slide, and loose cubes in `folder` or in one named for a class."""
     found = []
     for path in entries(folder):
-        if path.suffix.lower() == ".hdr" and not role_of(path.name):
+        if role_of(path.name) or path.name == "runs":
+            continue
+        if not path.is_dir():
+            found += [path] * (path.suffix.lower() in (".hdr", *ARRAYS) and is_ours(path))
+        elif not _class_named(path.name) and _is_slide(path):
             found.append(path)
-        elif path.is_dir() and not role_of(path.name):
-            inner = _slides_under(path, depth - 1) if depth else []
-            is_slide = all(
-                p.is_file()
-                or p.name == "capture"
-                or (p / "capture").is_dir()
-                or any(p.glob("[rR]aw.hdr"))
-                for p in inner
-            )
-            is_class = path.name[0].isalpha() and meaning(path.name)
-            found += [path] if inner and is_slide and not is_class else inner
+        elif depth:
+            found += _slides_under(path, depth - 1)
     return found
+
+
+def _class_named(name: str) -> bool:
+    return name[0].isalpha() and bool(meaning(name))
+
+
+def _is_slide(folder: Path) -> bool:
+    """A broken slide counts too, so that checking the table reports it."""
+    try:
+        return bool(find_fields(folder, Reading()))
+    except InputError:
+        return any(path.is_file() and is_ours(path) for path in entries(folder))
 
 
 def _find_header(path: Path) -> tuple[list[list[str]], int, dict[str, int]]:

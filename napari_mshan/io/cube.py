@@ -12,6 +12,9 @@ import numpy as np
 
 from napari_mshan.errors import naming
 
+MAX_BANDS = 4096
+PICTURE_BANDS = 4
+"""A cube with no more bands than this is a grey or colour picture."""
 SIMULATED = "Simulated tissue"
 """A cube whose description holds these words is reported as simulated."""
 

@@ -4,21 +4,20 @@ import gzip
 import math
 import zlib
 from collections.abc import Sequence
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from napari_mshan.errors import InputError
-from napari_mshan.io.cube import SIMULATED, Cube
+from napari_mshan.io.cube import MAX_BANDS, SIMULATED, Cube
 from napari_mshan.io.envi_header import Header
+from napari_mshan.io.unpacked import check_unpacked_size, unpacked
 
 DATA_SUFFIXES = (".raw", ".cube", ".float", ".dat", ".img", ".bil", ".bip", ".bsq", ".bin", "")
 TYPES = {1: "u1", 2: "i2", 3: "i4", 4: "f4", 5: "f8", 12: "u2", 13: "u4", 14: "i8", 15: "u8"}
 STORED_AXES = {"bsq": (0, 1, 2), "bil": (1, 0, 2), "bip": (1, 2, 0)}
 """The order in which each interleave stores the axes (band, y, x)."""
-MAX_BANDS = 4096
-MAX_EXPANDED_BYTES = 4 * 2**30
 
 
 class Folder:
@@ -125,10 +124,9 @@ def _check_size(
     """Allow only the surplus that cameras write: part of a row, or one whole frame."""
     expected, row = offset + math.prod(shape) * dtype.itemsize, shape[2] * dtype.itemsize
     frame = row * shape[0]
-    if compressed and expected > MAX_EXPANDED_BYTES:
-        raise header.fault(f"it expands to {expected:,} bytes, past the limit of 4 GiB for gzip")
     if compressed:
-        found = len(_expand(data, data.stat().st_mtime_ns, expected + frame + 1))
+        check_unpacked_size(data, expected)
+        found = len(_expand(data, expected + frame + 1))
     else:
         found = data.stat().st_size
     surplus = found - expected
@@ -137,13 +135,17 @@ def _check_size(
         raise header.fault(f"{expected:,} bytes expected and {found:,} found: {data.name} {cause}")
 
 
-@lru_cache(maxsize=1)
-def _expand(data: Path, modified: int, limit: int) -> bytes:
-    try:
-        with gzip.open(data) as file:
-            return file.read(limit)
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise InputError(f"{data}: the gzip data is damaged ({error})") from error
+def _expand(data: Path, limit: int) -> np.ndarray:
+    """Its first `limit` bytes: a file that holds more than its header says is never read whole."""
+
+    def decode() -> np.ndarray:
+        try:
+            with gzip.open(data) as file:
+                return np.frombuffer(file.read(limit), np.uint8)
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise InputError(f"{data}: the gzip data is damaged ({error})") from error
+
+    return unpacked(data, decode, variant=limit)
 
 
 def _read(
@@ -158,9 +160,7 @@ def _read(
     try:
         if compressed:
             limit = offset + (count + shape[0] * shape[2]) * dtype.itemsize + 1
-            flat = np.frombuffer(
-                _expand(data, data.stat().st_mtime_ns, limit), dtype, count, offset
-            )
+            flat = np.frombuffer(_expand(data, limit).data, dtype, count, offset)
         else:
             flat = np.asarray(np.memmap(data, dtype, "r", offset, count))
     except ValueError as error:

@@ -97,7 +97,7 @@ class Header:
             raise self.fault("every 'wavelength' must be a positive number")
         if unit.startswith(("wavenumber", "cm-1", "1/cm")):
             return 1e7 / values
-        if factor := _nanometres_per(unit):
+        if factor := nanometres_per(unit):
             return values * factor
         for guess in (values, values * 1e3):
             if FIRST_BAND_NM[0] <= guess.min() <= FIRST_BAND_NM[1] and guess.max() <= LAST_BAND_NM:
@@ -110,7 +110,7 @@ class Header:
         values = [self._parse("pixel size", item) for item in re.findall(r"[^\s,]+", sizes)]
         if not values or not all(0 < value < math.inf for value in values):
             return None
-        factor = _nanometres_per(unit.strip("= ")) or (1e9 if values[0] < 1e-3 else None)
+        factor = nanometres_per(unit.strip("= ")) or (1e9 if values[0] < 1e-3 else None)
         square = math.isclose(min(values), max(values), rel_tol=0.05)
         return float(f"{values[0] * factor / 1e3:.9g}") if factor and square else None
 
@@ -121,7 +121,7 @@ class Header:
             raise self.fault(f"'{key}' holds {item[:40]!r}, which is not a number") from None
 
 
-def _nanometres_per(unit: str) -> float | None:
+def nanometres_per(unit: str) -> float | None:
     for name, factor in NANOMETRES_PER.items():
         if unit == name or (len(name) > 2 and unit.startswith(name)):
             return factor

@@ -1,18 +1,98 @@
 """Which files are cubes, and the reader for each."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 
 from napari_mshan.errors import InputError, naming
-from napari_mshan.io.cube import Cube
-from napari_mshan.io.envi import open_envi
+from napari_mshan.io.arrays import open_mat, open_npy, open_npz
+from napari_mshan.io.bare import NotACube
+from napari_mshan.io.cube import PICTURE_BANDS, Cube
+from napari_mshan.io.envi import DATA_SUFFIXES, Folder, open_envi
+from napari_mshan.io.images import open_picture, open_tiff
+from napari_mshan.io.reading import Reading, Wavelengths
+
+ARRAYS = {
+    ".npy": open_npy,
+    ".npz": open_npz,
+    ".mat": open_mat,
+    ".tif": open_tiff,
+    ".tiff": open_tiff,
+}
+PICTURES = dict.fromkeys((".png", ".jpg", ".jpeg"), open_picture)
+CAMERA_DATA = set(DATA_SUFFIXES) - {"", ".dat", ".bin", ".img"}
+"""A file with one of these endings and no header is a cube that cannot be read."""
 
 
-def open_cube(path: str | PathLike[str]) -> Cube:
-    """Open one cube without reading its values."""
-    path = Path(path).expanduser()
+def open_cube(
+    path: str | PathLike[str],
+    *,
+    band_axis: int | str | None = None,
+    wavelengths: Wavelengths | None = None,
+    scale: float | None = None,
+) -> Cube:
+    """Open one cube without reading its values. `Reading` describes the options."""
+    return read_cube(Path(path).expanduser(), Reading(band_axis, wavelengths, scale))
+
+
+def read_cube(path: Path, reading: Reading, folder: Folder | None = None) -> Cube:
     with naming(path):
         if not path.is_file():
             cause = "a folder, not a cube" if path.is_dir() else "no such file or folder"
             raise InputError(f"{path}: {cause}")
-        return open_envi(path)
+        opener = (ARRAYS | PICTURES).get(path.suffix.lower())
+        return reading.applied(
+            opener(path.absolute()).cube(reading) if opener else open_envi(path, folder)
+        )
+
+
+def cubes_among(files: Sequence[Path], reading: Reading) -> list[Cube]:
+    """The cubes among one folder's files, in their order.
+
+    An array named like an earlier cube is an export of it. Beside spectral cubes, a grey or
+    colour picture is a mask or a preview.
+    """
+    listing, names = Folder(files), set()
+    found: dict[Path, Cube] = {}
+    for suffixes in ({".hdr"}, ARRAYS, PICTURES):
+        spectral = any(cube.shape[0] > PICTURE_BANDS for cube in found.values())
+        for file in files if suffixes is not PICTURES or not spectral else ():
+            suffix = file.suffix.lower()
+            if suffix in CAMERA_DATA and not listing.header_of(file):
+                raise InputError(f"{file}: no ENVI header ({file.stem}.hdr) lies beside it")
+            if suffix in suffixes and (suffix == ".hdr" or file.stem.lower() not in names):
+                with suppress(NotACube):
+                    found[file] = read_cube(
+                        file, Reading() if suffixes is PICTURES else reading, listing
+                    )
+                    names.add(found[file].name.lower())
+    most = max((cube.shape[0] for cube in found.values()), default=0)
+    return [
+        found[f]
+        for f in files
+        if f in found and (found[f].shape[0] > PICTURE_BANDS or found[f].shape[0] == most)
+    ]
+
+
+def is_ours(path: Path) -> bool:
+    """Whether a path holds spectral cubes, judged by names and headers alone."""
+    with suppress(OSError, InputError):
+        suffix = path.suffix.lower()
+        if path.is_dir():
+            files = (file for pattern in ("*", "*/*", "*/capture/*") for file in path.glob(pattern))
+            return any(
+                is_ours(file)
+                for file in files
+                if file.suffix.lower() in (".hdr", *ARRAYS) and file.is_file()
+            )
+        if suffix in ARRAYS:
+            bare = ARRAYS[suffix](path)
+            return min(bare.shape) > PICTURE_BANDS and not bare.volume
+        if header := path if suffix == ".hdr" else Folder.around(path).header_of(path):
+            with header.open("rb") as file:
+                start = file.read(64)
+            return suffix not in PICTURES and (
+                not start or b"ENVI" in start.upper().replace(b"\0", b"")
+            )
+    return False

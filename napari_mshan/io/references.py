@@ -8,7 +8,8 @@ import numpy as np
 
 from napari_mshan.errors import InputError
 from napari_mshan.io.cube import Cube
-from napari_mshan.io.envi import open_envi
+from napari_mshan.io.formats import PICTURES, cubes_among
+from napari_mshan.io.reading import Reading
 
 ROLES = {"white": "white", "blank": "white", "dark": "dark"}
 
@@ -32,7 +33,8 @@ def role_of(name: str) -> str | None:
 class References:
     """Finds each field's references: beside it, or in the folder above a field's own folder."""
 
-    def __init__(self, white: Cube | None = None, dark: Cube | None = None) -> None:
+    def __init__(self, white: Cube | None, dark: Cube | None, reading: Reading) -> None:
+        self._reading = reading
         self._chosen = {"white": white, "dark": dark}
         self._found: dict[Path, list[Cube]] = {}
 
@@ -72,8 +74,11 @@ class References:
 
     def _in(self, folder: Path) -> list[Cube]:
         if folder not in self._found:
-            headers = sorted(folder.glob("[!.]*.[hH][dD][rR]"))
-            self._found[folder] = [open_envi(file) for file in headers if role_of(file.name)]
+            named = (file for file in sorted(folder.glob("[!.]*")) if role_of(file.name))
+            files = [
+                file for file in named if file.is_file() and file.suffix.lower() not in PICTURES
+            ]
+            self._found[folder] = cubes_among(files, self._reading)
         return self._found[folder]
 
 

@@ -1,5 +1,6 @@
 """A slide: a bag of fields, laid out as a mosaic."""
 
+import hashlib
 import math
 from dataclasses import dataclass, replace
 from os import PathLike
@@ -8,7 +9,8 @@ from pathlib import Path
 from napari_mshan.errors import InputError, naming
 from napari_mshan.io.cube import Cube
 from napari_mshan.io.folders import find_fields
-from napari_mshan.io.formats import open_cube
+from napari_mshan.io.formats import read_cube
+from napari_mshan.io.reading import Reading, Wavelengths
 from napari_mshan.io.references import References, role_of
 
 SAME_MAGNIFICATION = 0.15
@@ -36,6 +38,25 @@ class Slide:
         return any(field.simulated for field in self.fields)
 
     @property
+    def fingerprint(self) -> str:
+        """A digest of the fields' values, whatever their names and order."""
+        joined = "".join(sorted(field.fingerprint for field in self.fields))
+        return hashlib.blake2b(joined.encode(), digest_size=8).hexdigest()
+
+    def stamp(self, *, copies_differ: bool = False) -> str:
+        """A digest that changes with any file. `copies_differ` also sees a restored date."""
+        found = [(file.name, file.stat()) for file in self.files]
+        files = [
+            (name, s.st_size, s.st_mtime_ns, s.st_ctime_ns * copies_differ) for name, s in found
+        ]
+        content = (
+            files,
+            self.pixel_size,
+            [(field.fingerprint, field.scale) for field in self.fields],
+        )
+        return hashlib.blake2b(repr(content).encode(), digest_size=8).hexdigest()
+
+    @property
     def files(self) -> list[Path]:
         """Every file that the slide's values depend on."""
         cubes = (cube for f in self.fields for cube in (f, f.white, f.dark, f.raw) if cube)
@@ -48,23 +69,29 @@ def open_slide(
     pixel_size: float | None = None,
     white: StrPath | None = None,
     dark: StrPath | None = None,
+    band_axis: int | str | None = None,
+    wavelengths: Wavelengths | None = None,
+    scale: float | str | None = None,
 ) -> Slide:
     """Open a folder of fields, or one cube.
 
     `pixel_size` (micrometres), `white` and `dark` override what the files and the folder say.
+    `Reading` describes the other options.
     """
-    path = Path(path).expanduser()
+    path, reading = Path(path).expanduser(), Reading(band_axis, wavelengths, scale)
     if pixel_size is not None and not 0 < pixel_size < math.inf:
         raise InputError(f"{path}: the pixel size must be a positive number, not {pixel_size}")
     with naming(path):
-        chosen = [open_cube(file) if file else None for file in (white, dark)]
-        fields = find_fields(path) if path.is_dir() else [open_cube(path)]
-        if path.is_dir():
+        chosen = [
+            read_cube(Path(file).expanduser(), reading) if file else None for file in (white, dark)
+        ]
+        fields = find_fields(path, reading) if path.is_dir() else [read_cube(path, reading)]
+        if path.is_dir() and any(chosen):
             taken = {cube.path.resolve() for cube in chosen if cube}
             fields = [field for field in fields if field.path.resolve() not in taken]
         if not fields:
             raise InputError(f"{path}: no cubes were found in this folder")
-        references = References(*chosen)
+        references = References(chosen[0], chosen[1], reading)
         fields = [
             field
             if role_of(field.path.name)

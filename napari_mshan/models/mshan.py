@@ -6,8 +6,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from napari_mshan.models.network import Batch, Encoding, Hints, Maps, Network, Prediction, Stem
-from napari_mshan.models.tiles import (
+from napari_mshan.models.network import (
+    Batch,
+    Encoding,
+    Hints,
+    Maps,
+    Network,
+    Prediction,
+    Stem,
+    Tiles,
+)
+from napari_mshan.models.tile_scan import (
     CELL,
     CONTRAST_CHANNELS,
     GAIN,
@@ -103,14 +112,14 @@ class Aggregator(nn.Module):
         self.attention = nn.MultiheadAttention(width, HEADS, batch_first=True)
         self.score = nn.Sequential(nn.Linear(width, width), nn.Tanh(), nn.Linear(width, 1))
 
-    def forward(self, tokens: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, tokens: Tensor, mask: Tensor) -> Tensor:
         normed = self.before(tokens)
         mixed, _ = self.attention(
             normed, normed, normed, key_padding_mask=~mask, need_weights=False
         )
         tokens = self.after(tokens + mixed)
         weights = self.score(tokens)[..., 0].masked_fill(~mask, -torch.inf).softmax(1)
-        return (weights[..., None] * tokens).sum(1), weights
+        return (weights[..., None] * tokens).sum(1)
 
 
 class MSHAN(Network):
@@ -173,7 +182,15 @@ class MSHAN(Network):
             head.bias[label - 1] = -gain * (lead.class_peak + lead.normal_peak) / 2
             self.scan.mix[lead.side.bit_length() - 2 if lead.side else WHOLE] = 0.7
 
-    def encode(self, pixels: Tensor) -> Encoding:
+    @torch.no_grad()
+    def channel_weights(self, pixels: Tensor) -> Tensor | None:
+        return (
+            self.attention.channel_weights(self._features(pixels)).mean((0, 2, 3))
+            if self.attention
+            else None
+        )
+
+    def _features(self, pixels: Tensor) -> Tensor:
         features = self.convolutions(
             pixels[:, : self.inputs].contiguous(memory_format=torch.channels_last)
         )
@@ -181,14 +198,18 @@ class MSHAN(Network):
             features = local_means(features, CELL)
         if self.contrast:
             features = torch.cat([features, self.contrast(pixels[:, self.inputs :])], dim=1)
+        return features
+
+    def encode(self, pixels: Tensor) -> Encoding:
+        features = self._features(pixels)
         gate = torch.ones_like(features[:, :1])
         if self.attention:
             features, gate = self.attention(features)
         tiles = self.scan(features) if self.scan else features.mean((2, 3))[:, None]
-        return Encoding(tiles, features, gate)
+        return Encoding(tiles, features, gate, pixels.shape[2:])
 
     def classify(self, tiles: Tensor, mask: Tensor) -> Prediction:
-        extras, auxiliary = {}, None
+        extras, auxiliary, mask = {}, None, mask[..., 0]
         if self.scan:
             auxiliary = self.scan.logits(tiles, mask)
             tokens, fields = self.scan.shortlist(tiles, mask)
@@ -200,19 +221,17 @@ class MSHAN(Network):
         if self.prototypes:
             tokens, assignment = self.prototypes(tokens)
             extras["usage"] = assignment[present].mean(0)
-        pooled, weights = self.aggregator(tokens, present)
+        pooled = self.aggregator(tokens, present)
         logits = self.main(pooled)
         if self.auxiliary:
             auxiliary = self.auxiliary(pooled)
         if auxiliary is not None and self.settings.auxiliary_head:
             extras["auxiliary"] = auxiliary
             logits = self.gate.sigmoid() * logits + (1 - self.gate.sigmoid()) * auxiliary
-        return Prediction(
-            logits, weights.new_zeros(mask.shape).scatter_add(1, fields, weights), extras
-        )
+        return Prediction(logits, extras)
 
-    def extra_loss(self, prediction: Prediction, batch: Batch) -> Tensor | float:
-        loss: Tensor | float = 0.0
+    def loss(self, prediction: Prediction, batch: Batch) -> Tensor:
+        loss = self.cross_entropy(prediction.logits, batch)
         if (auxiliary := prediction.extras.get("auxiliary")) is not None:
             loss += AUXILIARY_WEIGHT * self.cross_entropy(auxiliary, batch)
         if (usage := prediction.extras.get("usage")) is not None:
@@ -221,11 +240,12 @@ class MSHAN(Network):
         return loss
 
     def maps(self, encoding: Encoding) -> Maps:
+        assert encoding.gate is not None
         if self.scan:
             evidence = self.scan.evidence(encoding.features)
             # A pixel reaches the answer only through its gate and a high-scoring tile.
             return Maps(encoding.gate[:, 0] * evidence.amax(1).sigmoid(), evidence)
         cells = local_means(encoding.features, self.stride)
-        logits = self.field_logits(cells.permute(0, 2, 3, 1).flatten(0, 2)[:, None])
+        logits = self.field_logits(Tiles.joined([cells.permute(0, 2, 3, 1).flatten(0, 2)[:, None]]))
         logits = logits.unflatten(0, (len(cells), *cells.shape[2:])).permute(0, 3, 1, 2)
         return Maps(local_means(encoding.gate, self.stride)[:, 0], logits[:, 1:] - logits[:, :1])

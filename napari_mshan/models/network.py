@@ -5,7 +5,7 @@ embedding's width and K for classes.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -15,6 +15,7 @@ from torch.nn import functional as F
 
 from napari_mshan.settings import Settings
 
+SLAB_PIXELS, HALO = 400_000, 32
 BATCH_PIXELS = {"cpu": 100_000, "cuda": 2_000_000, "mps": 500_000}
 
 
@@ -22,16 +23,30 @@ class Encoding(NamedTuple):
     tiles: Tensor
     """(F, T, D): the embeddings that the head sees."""
     features: Tensor
-    """(F, channel, y, x)."""
-    gate: Tensor
-    """(F, 1, y, x): spatial attention, in [0, 1]."""
+    """What the architecture draws its maps from."""
+    gate: Tensor | None
+    """(F, 1, y, x): spatial attention, in [0, 1], where the architecture has it."""
+    shape: tuple[int, ...]
+    """(y, x) of the input."""
+
+
+class Tiles(NamedTuple):
+    """The embeddings of fields of any sizes, (F, T, D), and which are real, (F, T)."""
+
+    values: Tensor
+    mask: Tensor
+
+    @classmethod
+    def joined(cls, parts: Sequence[Tensor]) -> "Tiles":
+        most = max(part.shape[1] for part in parts)
+        values = torch.cat([F.pad(part, (0, 0, 0, most - part.shape[1])) for part in parts])
+        counts = torch.tensor([part.shape[1] for part in parts for _ in range(len(part))])
+        return cls(values, (torch.arange(most) < counts[:, None]).to(values.device))
 
 
 class Prediction(NamedTuple):
     logits: Tensor
     """(B, K)."""
-    weights: Tensor
-    """(B, F): each field's share of the pooling."""
     extras: dict[str, Tensor]
     """What the architecture's own loss needs."""
 
@@ -57,8 +72,8 @@ class Batch:
     """(B,)."""
     weights: Tensor
     """(B,): evens out the classes."""
-    pieces: Tensor
-    """(B, F): each piece's number in the training set."""
+    targets: Tensor
+    """(B, F, K - 1): each piece's pseudo-label, in a phase that has them."""
 
 
 class Lead(NamedTuple):
@@ -95,6 +110,14 @@ class Phase(NamedTuple):
     batches: Literal["bags", "tiles"]
     loss: Callable[[Batch], Tensor]
     parameters: list[nn.Parameter]
+    targets: Callable[[Tensor, Tensor, Tensor, float], Tensor] | None = None
+    """Makes pseudo-labels from every piece's scores, label and slide, and the progress."""
+    span: tuple[float, float] = (0, 1)
+    """The part of training in which it runs."""
+    bag_size: int | None = None
+    """The most pieces in a bag, if fewer than memory allows."""
+    rate: float = 1.0
+    """Scales the learning rate."""
 
 
 class Stem(nn.Module):
@@ -135,6 +158,8 @@ class Network(nn.Module, ABC):
 
     stride = 1
     """Input pixels for each cell of the maps."""
+    tile: int | None = None
+    """Input pixels a side of a tile, where tiles are encoded apart from one another."""
 
     def __init__(self, settings: Settings, stem: Stem | None) -> None:
         super().__init__()
@@ -146,7 +171,7 @@ class Network(nn.Module, ABC):
 
     @abstractmethod
     def classify(self, tiles: Tensor, mask: Tensor) -> Prediction:
-        """Pool bags of embeddings, (B, F, T, D); `mask`, (B, F), is false on padding."""
+        """Pool bags of embeddings, (B, F, T, D); `mask`, (B, F, T), is false on padding."""
 
     @abstractmethod
     def maps(self, encoding: Encoding) -> Maps:
@@ -157,32 +182,38 @@ class Network(nn.Module, ABC):
         if self.stem:
             self.stem.prime(hints)
 
-    def extra_loss(self, prediction: Prediction, batch: Batch) -> Tensor | float:
-        return 0.0
+    def loss(self, prediction: Prediction, batch: Batch) -> Tensor:
+        return self.cross_entropy(prediction.logits, batch)
+
+    def channel_weights(self, pixels: Tensor) -> Tensor | None:
+        """The paper's raw channel attention, one weight for each feature, where there is one."""
+        return None
 
     def phases(self) -> list[Phase]:
         return [Phase("bags", self.bag_loss, list(self.parameters()))]
 
-    def field_logits(self, tiles: Tensor) -> Tensor:
+    def field_logits(self, tiles: Tiles) -> Tensor:
         """(F, K): what the head says of each field alone."""
-        return self.classify(tiles[:, None], tiles.new_ones(len(tiles), 1, dtype=torch.bool)).logits
+        return self.classify(tiles.values[:, None], tiles.mask[:, None]).logits
 
-    def slide_logits(self, tiles: Tensor) -> Prediction:
-        return self.classify(tiles[None], tiles.new_ones(1, len(tiles), dtype=torch.bool))
+    def slide_logits(self, tiles: Tiles) -> Tensor:
+        """(K,)."""
+        return self.classify(tiles.values[None], tiles.mask[None]).logits[0]
+
+    def pixels(self, components: Tensor) -> Tensor:
+        """(F, y, x, component), through the stem, as `encode` takes it."""
+        return (self.stem(components) if self.stem else components).permute(0, 3, 1, 2)
 
     def encode_components(self, components: Tensor) -> Encoding:
-        """Encode (F, y, x, component), through the stem."""
-        return self.encode((self.stem(components) if self.stem else components).permute(0, 3, 1, 2))
+        return self.encode(self.pixels(components))
 
     def bags(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """A batch's embeddings and mask, as `classify` takes them."""
-        tiles = torch.cat([self.encode_components(stack).tiles for stack in batch.stacks])
-        return tiles[batch.slots], batch.slots >= 0
+        tiles = Tiles.joined([self.encode_components(stack).tiles for stack in batch.stacks])
+        return tiles.values[batch.slots], tiles.mask[batch.slots] & (batch.slots >= 0)[..., None]
 
     def bag_loss(self, batch: Batch) -> Tensor:
-        prediction = self.classify(*self.bags(batch))
-        loss = self.cross_entropy(prediction.logits, batch) + self.extra_loss(prediction, batch)
-        return loss + self.sparsity(batch.progress)
+        return self.loss(self.classify(*self.bags(batch)), batch) + self.sparsity(batch.progress)
 
     def cross_entropy(self, logits: Tensor, batch: Batch) -> Tensor:
         smoothing = self.settings.label_smoothing
@@ -195,6 +226,15 @@ class Network(nn.Module, ABC):
             return 0.0
         ramp = min(max(4 * progress - 1, 0), 1)
         return ramp * self.settings.sparsity * self.stem.weight.norm(dim=0).sum()
+
+
+def slabs(height: int, width: int) -> list[tuple[range, range]]:
+    """Cut a very large field into runs of rows: each as read, and without its overlap."""
+    step = max(SLAB_PIXELS // width // HALO, 4) * HALO
+    if height <= step + 2 * HALO:
+        return [(range(height), range(height))]
+    owned = (range(height)[start : start + step] for start in range(0, height, step))
+    return [(range(height)[max(0, own.start - HALO) : own.stop + HALO], own) for own in owned]
 
 
 def stacked(fields: Iterable[Tensor]) -> Iterator[Tensor]:

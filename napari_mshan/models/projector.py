@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from napari_mshan.errors import InputError
 from napari_mshan.io.cube import Cube
 from napari_mshan.settings import Settings
 from napari_mshan.spectra.basis import Basis
@@ -38,7 +37,7 @@ class Projector(nn.Module):
 
     def __init__(self, optics: Optics, settings: Settings, basis: Basis | None = None) -> None:
         super().__init__()
-        self.bands, self.floor = optics.bands, optics.floor
+        self.bands, self.floor, self.flare = optics.bands, optics.floor, optics.flare
         self.binning, self.crop = settings.binning, settings.crop
         mean = basis.mean if basis else np.zeros(optics.band_count)
         projection = basis.projection.copy() if basis else np.zeros((optics.band_count, 0))
@@ -74,12 +73,12 @@ class Projector(nn.Module):
             ]
         components = components.permute(0, 2, 1).contiguous()
         components -= self.mean @ self.projection
-        return Projected(components.nan_to_num_(0), _valid(torch.cat(sample) @ resampler, cube))
+        return Projected(components.nan_to_num_(0), _valid(torch.cat(sample) @ resampler))
 
     def sample(self, cube: Cube) -> np.ndarray:
         """The `sample` of `forward`, reading only the rows that it needs."""
         rows, columns = _lattice(*self.grid_shape(cube))
-        return _valid(self.absorbance(cube, list(rows))[:, columns].flatten(0, 1), cube)
+        return _valid(self.absorbance(cube, list(rows))[:, columns].flatten(0, 1))
 
     def absorbance(self, cube: Cube, rows: list[int]) -> Tensor:
         """Whole rows of the binned grid, (row, x, band), NaN at missing pixels."""
@@ -123,7 +122,8 @@ class Projector(nn.Module):
         total = _binned(_binned(values, side, 0), side, 2)
         if may_miss and not total.sum().isfinite():
             _fill_missing(total)
-        return total.mul_(gain / side**2).clamp_(min=self.floor).log_()
+        total.mul_(gain / side**2).clamp_(min=self.floor)
+        return (total.add_(self.flare) if self.flare else total).log_()
 
     def _tensor(self, block: np.ndarray) -> Tensor:
         """A (band, y, x) block as (y, band, x) on the device, in its stored type."""
@@ -145,14 +145,9 @@ def _lattice(height: int, width: int) -> tuple[range, slice]:
     return range(down // 2, height, down), np.s_[across // 2 :: across]
 
 
-def _valid(spectra: Tensor, cube: Cube) -> np.ndarray:
+def _valid(spectra: Tensor) -> np.ndarray:
     values = spectra.cpu().numpy()
-    valid = np.isfinite(values[:, 0])
-    if valid.mean() < 0.1:
-        raise InputError(
-            f"{cube.path}: nearly all of its values are missing (NaN or the ignore value)"
-        )
-    return values[valid]
+    return values[np.isfinite(values[:, 0])]
 
 
 def _binned(values: Tensor, side: int, axis: int) -> Tensor:

@@ -32,6 +32,7 @@ class Display:
 
     def __init__(self, slide: Slide) -> None:
         self.slide, first = slide, slide.fields[0]
+        self._stored: dict[Cube, np.ndarray] = {}
         self.count = len(first.bands)
         self.wavelengths = None if first.wavelengths is None else first.wavelengths[first.bands]
         for field in slide.fields:
@@ -48,17 +49,23 @@ class Display:
             return f"band {self.slide.fields[0].bands[band] + 1}"
         return f"{self.wavelengths[band]:.0f} nm"
 
-    def stored_band(self, field: Cube, band: int) -> int:
-        if self.wavelengths is None or field.wavelengths is None:
-            return int(self.slide.fields[0].bands[band])
-        return int(
-            field.bands[np.abs(field.wavelengths[field.bands] - self.wavelengths[band]).argmin()]
-        )
+    def stored_bands(self, field: Cube) -> np.ndarray:
+        """The field's own band nearest each of the display's."""
+        if field not in self._stored:
+            self._stored[field] = self.slide.fields[0].bands
+            if self.wavelengths is not None and field.wavelengths is not None:
+                distances = np.abs(field.wavelengths[field.bands] - self.wavelengths[:, None])
+                self._stored[field] = field.bands[distances.argmin(axis=1)]
+        return self._stored[field]
+
+    @property
+    def sampled_fields(self) -> tuple[Cube, ...]:
+        return self.slide.fields[:: -(-len(self.slide.fields) // CONTRAST_FIELDS)]
 
     def band(self, band: int, step: int = 1) -> np.ndarray:
         """(y, x) calibrated values. Gaps and missing values are NaN."""
         every = np.s_[::step]
-        stored = [self.stored_band(field, band) for field in self.slide.fields]
+        stored = [self.stored_bands(field)[band] for field in self.slide.fields]
         pictures = (
             calibrated(f, np.s_[b : b + 1], every, every)[0]
             for f, b in zip(self.slide.fields, stored, strict=True)
@@ -68,7 +75,7 @@ class Display:
     def limits(self, band: int) -> tuple[float, float]:
         """Contrast limits for one band, shared by all fields."""
         values = np.concatenate(
-            [sample[self.stored_band(field, band)] for field, sample in self._samples]
+            [sample[self.stored_bands(field)[band]] for field, sample in self._samples]
         )
         values = values[np.isfinite(values)]
         low, high = np.percentile(values, CONTRAST_PERCENTILES) if len(values) else (0, 1)
@@ -109,7 +116,7 @@ class Display:
 
     @cached_property
     def _samples(self) -> list[tuple[Cube, np.ndarray]]:
-        fields = self.slide.fields[:: -(-len(self.slide.fields) // CONTRAST_FIELDS)]
+        fields = self.sampled_fields
         rows = max(4, 64 // len(fields))
         return [
             (f, calibrated(f, ALL, *f.lattice(rows, 96)).reshape(f.shape[0], -1)) for f in fields

@@ -7,8 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import BaseModel
 
+from napari_mshan.errors import InputError
 from napari_mshan.io.cube import Cube
 from napari_mshan.spectra.quality import saturated_share
+from napari_mshan.words import listed
 
 GLASS_SPREAD = 0.25
 """A field is bare when it varies less than this share of the plainest training slide."""
@@ -88,6 +90,8 @@ class Domain:
 
     def measure(self, field: Cube, sample: np.ndarray) -> FieldFigures:
         """Measure a field from a sample of its absorbance, (pixel, band)."""
+        if not len(sample):
+            raise InputError(f"{field.path}: its values are missing (NaN or the ignore value)")
         # einsum, unlike matmul, wakes no BLAS threads to compete with torch's.
         white = np.einsum("pb,bd->pd", sample - self.centre, self.whitening)
         return FieldFigures(
@@ -96,7 +100,3 @@ class Domain:
             saturated=saturated_share(field),
             median=np.median(white, axis=0),
         )
-
-
-def listed(names: Sequence[str], most: int = 4) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 from pydantic import BaseModel, PositiveFloat
 
-from napari_mshan.io.cube import Cube
+from napari_mshan.io.cube import PICTURE_BANDS, Cube
 from napari_mshan.io.slide import Slide, same_magnification
 from napari_mshan.settings import Settings
 from napari_mshan.spectra.calibration import ALL, Quantity, calibrated, quantity
@@ -23,11 +23,25 @@ class Optics(BaseModel, frozen=True):
     floor: PositiveFloat
     """Calibrated values are raised to this before the logarithm."""
     pixel_size: PositiveFloat | None
+    band_width: PositiveFloat | None = None
+    """Nanometres, for a few chosen bands, which are narrower than the gaps between them."""
+
+    @property
+    def pictures(self) -> bool:
+        """Colour or grey pictures, and not spectra."""
+        return self.band_count <= PICTURE_BANDS and self.wavelengths is None
+
+    @property
+    def flare(self) -> float:
+        """Added before the logarithm. A picture's dark values are too coarse to be stretched."""
+        return 0.25 if self.pictures and self.quantity == "transmittance" else 0.0
 
     @property
     def bands(self) -> Bands:
         return Bands(
-            self.band_count, None if self.wavelengths is None else np.array(self.wavelengths)
+            self.band_count,
+            None if self.wavelengths is None else np.array(self.wavelengths),
+            self.band_width,
         )
 
 
@@ -44,7 +58,7 @@ def common_optics(
 
     usual = Counter(map(kind, fields)).most_common(1)[0][0]
     first = next(field for field in fields if kind(field) == usual)
-    wavelengths = None
+    wavelengths = band_width = None
     if first.wavelengths is not None:
         spans = np.array(
             [f.wavelengths[f.bands[[0, -1]]] for f in fields if f.wavelengths is not None]
@@ -58,12 +72,22 @@ def common_optics(
             return None, [
                 f"no band is common to every slide and in range ({low:.0f} to {high:.0f} nm)"
             ]
-    elif settings.min_wavelength or settings.max_wavelength:
+        if settings.bands and len(wavelengths) > 1:
+            band_width, wanted = (
+                float(np.median(np.diff(wavelengths))),
+                np.array(settings.bands.split(","), float),
+            )
+            distances = np.abs(wanted[:, None] - wavelengths)
+            if (far := distances.min(axis=1) > band_width).any():
+                return None, [f"the slides have no band near {wanted[far][0]:g} nm"]
+            wavelengths = [wavelengths[index] for index in np.unique(distances.argmin(axis=1))]
+    elif settings.min_wavelength or settings.max_wavelength or settings.bands:
         return None, ["a wavelength range is set, but the slides state no wavelengths"]
     sizes = Counter(slide.pixel_size for slide in slides.values() if slide.pixel_size)
     optics = Optics(
         band_count=first.shape[0] if wavelengths is None else len(wavelengths),
         wavelengths=wavelengths,
+        band_width=band_width,
         quantity=quantity(first),
         floor=DARKEST * _brightness(first),
         pixel_size=sizes.most_common(1)[0][0] if sizes else None,

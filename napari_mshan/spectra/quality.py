@@ -1,19 +1,121 @@
 """Faults of a field that need no model to find."""
 
+from collections import defaultdict
+
 import numpy as np
 
-from napari_mshan.io.cube import Cube
+from napari_mshan.io.cube import PICTURE_BANDS, Cube
+from napari_mshan.io.slide import Slide
+from napari_mshan.progress import Progress, counted, silent
+from napari_mshan.spectra.basis import PixelStatistics
+from napari_mshan.spectra.calibration import ALL, calibrated
+from napari_mshan.words import listed
+
+SATURATED_SHARE = 0.01
+BLANK_CONTRAST = 0.004
+NOISY_RATIO, NOISY_SHARE = 6, 0.05
+"""A noisy band has this many times the median band's noise, and this share of its own level."""
+BLURRED_BELOW = 0.03
+"""Fine detail against coarse. A perfectly smooth picture gives 1/81."""
+BLOCK = (24, 192)
 
 
 def saturated_share(cube: Cube) -> float:
     """The share of sampled pixels that sit at the sensor's ceiling.
 
     Noise makes the highest value rare, so several bands of one pixel at that very value mean
-    clipping, whatever the camera's bit depth.
+    clipping, whatever the camera's bit depth. In a colour picture, pure white is only glass.
     """
+    if cube.shape[0] <= PICTURE_BANDS:
+        return 0.0
     source = cube.raw or cube
     values = source.sample()[source.bands]
-    ceiling = np.max(values, initial=-np.inf, where=~np.isnan(values))
-    clipped = values == ceiling
-    # One stuck band is a bad band, not an overexposed field.
-    return float((clipped.sum(axis=0) >= min(3, len(values))).mean())
+    values = (
+        values[np.fmin.reduce(values, axis=1) < np.fmax.reduce(values, axis=1)]
+        if _few_stuck(values)
+        else values
+    )
+    clipped = values == np.max(values, initial=-np.inf, where=~np.isnan(values))
+    return float((clipped.sum(axis=0) >= 3).mean())
+
+
+def _few_stuck(values: np.ndarray) -> bool:
+    """One or two constant bands are dead bands, and would hide the true ceiling."""
+    return bool((np.fmin.reduce(values, axis=1) == np.fmax.reduce(values, axis=1)).sum() < 3)
+
+
+def field_findings(cube: Cube) -> list[str]:
+    blocks = np.stack(
+        [calibrated(cube, ALL, *where)[cube.bands] for where in _blocks(cube)], axis=1
+    )
+    pixels = blocks.reshape(len(blocks), -1)
+    dead = ~(np.fmin.reduce(pixels, axis=1) < np.fmax.reduce(pixels, axis=1))
+    findings = ["saturated"] * (saturated_share(cube) > SATURATED_SHARE)
+    if dead.all():
+        return [*findings, "blank"]
+    live = pixels[~dead]
+    live = live[:, np.isfinite(live).all(axis=0)]
+    noisy = np.zeros_like(dead)
+    if len(live) > 2 * PICTURE_BANDS and live.shape[1] > 4 * len(live):
+        level = np.abs(np.median(live[:, ::8], axis=1)) + 1e-12
+        noise = PixelStatistics([live.T[::2] / level], np.zeros((1, len(live)))).noise
+        noisy[~dead] = noise > max(NOISY_RATIO * np.median(noise), NOISY_SHARE)
+    names = np.array(
+        [
+            f"{b + 1}" if cube.wavelengths is None else f"{cube.wavelengths[b]:.0f} nm"
+            for b in cube.bands
+        ]
+    )
+    findings += [
+        f"{kind} bands ({listed(names[own].tolist())})"
+        for kind, own in (("dead", dead), ("noisy", noisy))
+        if own.any()
+    ]
+    return findings + _structure(blocks[~dead & ~noisy])
+
+
+def quality_findings(slide: Slide, progress: Progress = silent) -> list[str]:
+    """One line for each fault, with the fields that have it."""
+    fields = defaultdict(list)
+    for field in counted(slide.fields, "Checking quality", progress):
+        for finding in field_findings(field):
+            fields[finding].append(field.name)
+    return [
+        f"{finding.capitalize()}: "
+        f"{'every field' if len(names) == len(slide.fields) > 1 else listed(names)}"
+        for finding, names in fields.items()
+    ]
+
+
+def _blocks(cube: Cube) -> list[tuple[slice, slice]]:
+    """Four blocks along a zigzag through the field."""
+    height, width = (min(side, most) for side, most in zip(cube.shape[1:], BLOCK, strict=True))
+    shares = ((0.1, 0.2), (0.37, 0.9), (0.63, 0.0), (0.9, 0.7))
+    corners = {
+        (int(y * (cube.shape[1] - height)), int(x * (cube.shape[2] - width))) for y, x in shares
+    }
+    return [np.s_[top : top + height, left : left + width] for top, left in sorted(corners)]
+
+
+def _structure(blocks: np.ndarray) -> list[str]:
+    """Whether (band, block, y, x) is bare glass or out of focus.
+
+    Alternate bands give two pictures with the same tissue and independent noise, so the product of
+    their details measures the tissue alone. Details run down the columns, along which a
+    push-broom camera's stripes are constant.
+    """
+    if blocks.shape[2] < 12:
+        return []
+    halves = np.stack([blocks[::2].mean(axis=0), blocks[len(blocks) > 1 :: 2].mean(axis=0)])
+    known = np.isfinite(halves)
+    if not known.any():
+        return []
+    halves /= np.abs(halves[known].mean()) + 1e-12
+
+    def energy(lag: int) -> float:
+        bends = halves[:, :, 2 * lag :] - 2 * halves[:, :, lag:-lag] + halves[:, :, : -2 * lag]
+        return float(np.nan_to_num(bends[0] * bends[1]).mean())
+
+    if energy(5) < 6 * BLANK_CONTRAST**2:
+        return ["blank glass"]
+    return ["blurred"] * (energy(1) < BLURRED_BELOW * energy(3))

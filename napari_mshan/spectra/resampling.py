@@ -16,6 +16,12 @@ class Bands:
 
     count: int
     wavelengths: np.ndarray | None
+    width: float | None = None
+    """Nanometres, where a band is narrower than its distance from the next."""
+
+    @property
+    def widths(self) -> np.ndarray:
+        return np.minimum(_spacing(self.axis), self.width or np.inf)
 
     @property
     def axis(self) -> np.ndarray:
@@ -32,7 +38,7 @@ class Bands:
         needed = f"{ours[0]:.0f}–{ours[-1]:.0f} nm"
         if cube.wavelengths is None:
             return f"it states no wavelengths, and the model needs {needed}"
-        theirs, step = cube.wavelengths[cube.bands], _spacing(ours)
+        theirs, step = cube.wavelengths[cube.bands], self.widths
         if theirs[0] > ours[0] + step[0] + 0.01 or theirs[-1] < ours[-1] - step[-1] - 0.01:
             return f"it covers {theirs[0]:.0f}–{theirs[-1]:.0f} nm, and the model needs {needed}"
         distance = np.abs(ours[:, None] - theirs).min(axis=1)
@@ -51,7 +57,7 @@ class Bands:
         stored = np.arange(1.0, cube.shape[0] + 1) if use_numbers else np.asarray(cube.wavelengths)
         bands = cube.bands[np.argsort(stored[cube.bands], kind="stable")]
         theirs = stored[bands]
-        coarse, fine = _spacing(ours), np.interp(ours, theirs, _spacing(theirs))
+        coarse, fine = self.widths, np.interp(ours, theirs, _spacing(theirs))
         width = np.where(coarse > 1.5 * fine, coarse - fine, 0)
         places = np.interp(
             ours[:, None] + width[:, None] * np.linspace(-0.5, 0.5, 9),

@@ -9,15 +9,31 @@ from napari_mshan.spectra.basis import Basis, lamp_shapes
 from napari_mshan.spectra.optics import Optics
 
 THICKNESS_PER_DRIFT = 4.0
+UPRIGHT_T = 8.0
+
+
+def is_upright(slopes: np.ndarray) -> bool:
+    """Whether fields share an up direction, from slides' top-less-bottom means, (slide, component).
+
+    Tissue has none, so it may be turned at will. Photographs do, and turning them hides a cue.
+    """
+    errors = slopes.std(axis=0) / np.sqrt(len(slopes)) + 0.005
+    return bool((np.abs(slopes.mean(axis=0)) > UPRIGHT_T * errors).any())
 
 
 class Augmenter:
     """Flips, turns and shifts; and lamp, thickness and patient drift, all linear in absorbance."""
 
     def __init__(
-        self, basis: Basis, optics: Optics, settings: Settings, normal_means: np.ndarray
+        self,
+        basis: Basis,
+        optics: Optics,
+        settings: Settings,
+        normal_means: np.ndarray,
+        upright: bool,
     ) -> None:
-        self.drift = settings.drift
+        self.drift, self.upright = settings.drift, upright
+        self.shift = 0.125 if optics.pictures else 0.0
         self.lamp = settings.drift * lamp_shapes(optics.bands.axis) @ basis.projection
         # Thickness scales absorbance about bare glass, which is known only for transmittance.
         self.glass = -basis.mean @ basis.projection * (optics.quantity == "transmittance")
@@ -35,13 +51,24 @@ class Augmenter:
         self, stack: Tensor, gain: np.ndarray, offset: np.ndarray, rng: np.random.Generator
     ) -> Tensor:
         """Vary float16 pieces, (piece, y, x, component), and return them as float32."""
-        top, left, turn, *flips = rng.integers(2, size=5)
-        if min(stack.shape[1:3]) > 8:
-            stack = stack[:, top:, left:]
-        stack = stack.flip([axis for axis, flip in zip((1, 2), flips, strict=True) if flip])
-        stack = (stack.transpose(1, 2) if turn else stack).to(
-            torch.float32, memory_format=torch.contiguous_format
+        count, height, width, _ = stack.shape
+        rows = self._moved(count, height, rng, flip=not self.upright)
+        places = (np.arange(count)[:, None, None] * height + rows[:, :, None]) * width
+        places = places + self._moved(count, width, rng, flip=True)[:, None, :]
+        if not self.upright and height == width:
+            turned = rng.random(count) < 0.5
+            places[turned] = places[turned].transpose(0, 2, 1)
+        moved = stack.flatten(0, 2).index_select(
+            0, torch.from_numpy(places.ravel()).to(stack.device)
         )
+        stack = moved.view(stack.shape).float()
         return stack.mul_(stack.new_tensor(gain)[:, None, None]).add_(
             stack.new_tensor(offset)[:, None, None]
         )
+
+    def _moved(self, count: int, side: int, rng: np.random.Generator, *, flip: bool) -> np.ndarray:
+        """(piece, side): places along one axis after a shift, mirrored at the ends, and a flip."""
+        reach = min(max(1, int(self.shift * side)), side - 1)
+        places = np.abs(np.arange(side) + rng.integers(-reach, reach + 1, (count, 1)))
+        places = side - 1 - np.abs(side - 1 - places)
+        return np.where(flip & (rng.random((count, 1)) < 0.5), places[:, ::-1], places)

@@ -23,12 +23,12 @@ from napari_mshan.runs import Run
 from napari_mshan.settings import Settings
 from napari_mshan.spectra.basis import Basis
 from napari_mshan.spectra.domain import Domain, Figures, Limits
-from napari_mshan.training.augmentation import Augmenter
+from napari_mshan.training.augmentation import Augmenter, is_upright
 from napari_mshan.training.batches import TrainingSet
 from napari_mshan.training.cache import Cache
 from napari_mshan.training.loop import Fit, predict
 from napari_mshan.training.processes import share_of
-from napari_mshan.training.schedule import Epoch
+from napari_mshan.training.schedule import Epoch, Schedule
 from napari_mshan.training.spectral_fit import fit_spectra
 from napari_mshan.training.study import Study
 from napari_mshan.training.survey import survey
@@ -78,9 +78,19 @@ class Builder:
     def fit(self, name: str, train: np.ndarray) -> Network:
         job, labels = self.job, self.job.study.labels
         normal_means = np.array(self.cache.facts("mean", train[labels[train] == 0]))
-        augmenter = Augmenter(self.basis, job.study.optics, job.settings, normal_means)
-        data = TrainingSet(self.cache, train, labels, augmenter)
-        fit = Fit(self._new_network(data), data, job.fabric, self.folder / f"{name}.safetensors")
+        upright = job.study.optics.pictures and is_upright(
+            np.array(self.cache.facts("slope", train))
+        )
+        augmenter = Augmenter(self.basis, job.study.optics, job.settings, normal_means, upright)
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(job.settings.seed)
+            network = build_network(job.settings, self.cache.components, len(job.study.classes))
+        data = TrainingSet(self.cache, train, labels, augmenter, network.tile)
+        self._initialise(network, data)
+        schedule = Schedule(
+            job.settings, len(train), job.fits * data.pixels_per_epoch if network.tile else 0
+        )
+        fit = Fit(network, data, schedule, job.fabric, self.folder / f"{name}.safetensors")
         return fit.run(
             lambda network: torch.from_numpy(self.logits(network, self.val)),
             labels[self.val],
@@ -115,6 +125,7 @@ class Builder:
         return Model(card, self.basis, self.domain, network.cpu(), self.name)
 
     def drop_cache(self) -> None:
+        self.cache.fields.cache_clear()  # Windows cannot delete a mapped file
         self.job.fabric.barrier()
         if self.job.fabric.is_global_zero:
             shutil.rmtree(self.cache.folder)
@@ -135,11 +146,8 @@ class Builder:
         domain = Domain(arrays.pop("centre"), arrays.pop("whitening"))
         return Basis(**arrays), domain
 
-    def _new_network(self, data: TrainingSet) -> Network:
+    def _initialise(self, network: Network, data: TrainingSet) -> None:
         job = self.job
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(job.settings.seed)
-            network = build_network(job.settings, self.cache.components, len(job.study.classes))
         if job.parent:
             own = network.state_dict()
             inherited = {
@@ -153,6 +161,5 @@ class Builder:
                 inherited["stem.weight"] = through[:learnt] + 0.02 * own["stem.weight"]
                 inherited["stem.fixed"] = through[learnt:]
             network.load_state_dict(own | inherited)
-        elif job.settings.basis:
+        elif network.stem:
             network.prime(survey(data, self.basis))
-        return network

@@ -16,8 +16,8 @@ from napari_mshan.io.writing import write_whole
 from napari_mshan.models.model import Model, load_model
 from napari_mshan.runs import FORMAT_VERSION, Run
 from napari_mshan.settings import NETWORK, PREPROCESSING, Settings, make_settings
-from napari_mshan.spectra.domain import listed
 from napari_mshan.training.study import Study
+from napari_mshan.words import listed
 
 PACKAGES = ("napari-mshan", "torch", "numpy", "scipy", "scikit-learn", "lightning-fabric")
 

@@ -18,7 +18,8 @@ from napari_mshan.training.checkpoint import State
 from napari_mshan.training.processes import share_of, sum_gradients, summed
 from napari_mshan.training.schedule import Epoch, Schedule
 
-RESCORE_EVERY = 3
+RESCORE_EVERY = 2
+TILE_BATCH_PIXELS, TILE_BATCH = 65_536, (16, 64)
 GRADIENT_LIMIT = 2.0
 
 
@@ -29,9 +30,7 @@ def predict(
     """Logits of whole cached slides, (slide, class)."""
     logits = torch.zeros(len(indices), classes)
     for place in share_of(range(len(indices)), fabric):
-        logits[place] = (
-            network.eval().slide_logits(embed(network, cache.fields(indices[place]))).logits[0]
-        )
+        logits[place] = network.eval().slide_logits(embed(network, cache.fields(indices[place])))
     return summed(logits, fabric)
 
 
@@ -39,7 +38,12 @@ class Fit:
     """Trains one network. Each epoch's randomness follows from the seed and its number alone."""
 
     def __init__(
-        self, network: Network, data: TrainingSet, fabric: Fabric, checkpoint: Path
+        self,
+        network: Network,
+        data: TrainingSet,
+        schedule: Schedule,
+        fabric: Fabric,
+        checkpoint: Path,
     ) -> None:
         self.network, self.data, self.fabric, self.checkpoint = (
             network.to(fabric.device),
@@ -48,7 +52,7 @@ class Fit:
             checkpoint,
         )
         self.settings = settings = network.settings
-        self.schedule = Schedule(settings, len(data))
+        self.schedule = schedule
         self.phases = network.phases()
         optimisers: list[torch.optim.Optimizer] = [
             torch.optim.AdamW(phase.parameters, weight_decay=settings.weight_decay, fused=True)
@@ -95,24 +99,50 @@ class Fit:
         return self.network.eval()
 
     def _epoch(self, number: int) -> float:
-        data, fabric = self.data, self.fabric
-        if len(data.oversized) and (number % RESCORE_EVERY == 0 or number < RESCORE_EVERY):
-            scores = data.score(self.network.eval(), share_of(data.oversized.tolist(), fabric))
-            data.scores.copy_(summed(scores, fabric))
-        self.network.train()
+        """Run the phases that are due, and return the first one's loss."""
+        progress, losses = number / self.schedule.epochs, []
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(self.settings.seed * 100_003 + number)
-            losses = [
-                self._phase(*pair, number)
-                for pair in zip(self.phases, self.state.optimisers, strict=True)
+            rng = np.random.default_rng([self.settings.seed, number, 1 + self.fabric.global_rank])
+            due = [
+                (p, o)
+                for p, o in zip(self.phases, self.state.optimisers, strict=True)
+                if p.span[0] <= progress < p.span[1]
             ]
+            # The paper relabels after every pass of the teacher; otherwise scores may age a little.
+            fresh = self.settings.preset == "paper" or number % RESCORE_EVERY == 0
+            scorer = next((phase for phase, _ in due if phase.targets), due[0][0])
+            for phase, optimiser in due:
+                if phase is scorer and fresh:
+                    self._rescore(phase, first=number == 0, rng=rng)
+                if phase.targets:
+                    slides = torch.from_numpy(self.data.slide_of)
+                    labels = torch.from_numpy(self.data.labels)[slides]
+                    self.data.targets = phase.targets(self.data.scores, labels, slides, progress)
+                losses.append(self._phase(phase, optimiser, number, rng))
         return losses[0]
 
-    def _phase(self, phase: Phase, optimiser: torch.optim.Optimizer, epoch: int) -> float:
-        settings, fabric = self.settings, self.fabric
-        bags = self.data.bags(np.random.default_rng([settings.seed, epoch]))
-        rng = np.random.default_rng([settings.seed, epoch, 1 + fabric.global_rank])
-        size, total = settings.batch_size, torch.zeros((), device=fabric.device)
+    def _rescore(self, phase: Phase, first: bool, rng: np.random.Generator) -> None:
+        data = self.data
+        slides = data.larger_than(0 if phase.targets else data.room).tolist()
+        if slides:
+            scores = summed(
+                data.score(self.network.eval(), share_of(slides, self.fabric), rng), self.fabric
+            )
+            data.scores.lerp_(scores, 1 if first or self.settings.preset == "paper" else 0.6)
+
+    def _phase(
+        self, phase: Phase, optimiser: torch.optim.Optimizer, epoch: int, rng: np.random.Generator
+    ) -> float:
+        settings, fabric, data = self.settings, self.fabric, self.data
+        shared = np.random.default_rng([settings.seed, epoch])
+        bags, size = data.bags(phase.bag_size or data.room, shared), settings.batch_size
+        if phase.batches == "tiles":
+            bags = list(shared.permutation(np.concatenate(bags))[:, None])
+            size = int(np.clip(TILE_BATCH_PIXELS / data.piece_pixels, *TILE_BATCH))
+            bags = bags[: len(bags) // size * size or None]  # a short batch would upset BatchNorm
+        self.network.train()
+        total = torch.zeros((), device=fabric.device)
         for start in range(0, len(bags), size * settings.accumulation):
             step = bags[start : start + size * settings.accumulation]
             within = (start + len(step) / 2) / len(bags)
@@ -130,16 +160,22 @@ class Fit:
             torch.nn.utils.clip_grad_norm_(
                 phase.parameters, GRADIENT_LIMIT, foreach=fabric.device.type != "mps"
             )
-            optimiser.param_groups[0]["lr"] = self.schedule.rate(self.state.history, within)
+            optimiser.param_groups[0]["lr"] = phase.rate * self.schedule.rate(
+                self.state.history, within
+            )
             optimiser.step()
         return float(summed(total, fabric)) / len(bags)
 
-    def _validation(self, logits: torch.Tensor, labels: np.ndarray) -> tuple[float, float]:
-        """The loss, with the classes weighted evenly, and the AUC."""
+    def _validation(self, logits: torch.Tensor, labels: np.ndarray) -> tuple[float, float, float]:
+        """The loss, with the classes weighted evenly, the AUC and the accuracy."""
         if not len(labels):
-            return np.nan, np.nan
+            return np.nan, np.nan, np.nan
         weights = torch.tensor(
             1 / np.bincount(labels, minlength=logits.shape[1]).clip(1), dtype=logits.dtype
         )
         loss = F.cross_entropy(logits, torch.from_numpy(labels), weights)
-        return float(loss), float(auc(labels > 0, log_odds(logits).numpy()))
+        return (
+            float(loss),
+            float(auc(labels > 0, log_odds(logits).numpy())),
+            float((logits.argmax(1).numpy() == labels).mean()),
+        )

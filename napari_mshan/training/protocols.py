@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from napari_mshan.diagnosis.phrases import TOO_CLOSE
 from napari_mshan.diagnosis.pipeline import diagnose
 from napari_mshan.evaluation.predictions import Entry
 from napari_mshan.io.writing import write_whole
@@ -17,6 +16,7 @@ from napari_mshan.training.builder import FINAL, Builder, Job
 from napari_mshan.training.schedule import Epoch
 from napari_mshan.training.splits import SHARES
 from napari_mshan.training.study import Study
+from napari_mshan.words import TOO_CLOSE
 
 ENOUGH_VALIDATION_PATIENTS, INNER_FOLDS = 20, 3
 TRAIN_AND_VAL = (SHARES["train"], SHARES["val"])
@@ -83,7 +83,14 @@ def cross_validation(job: Job, folds: list[np.ndarray]) -> Outcome:
         for place in np.flatnonzero(fold_of == number):
             row = study.rows[everything[place]]
             entry = Entry(
-                row.slide, row.patient, row.label, f"fold {number + 1}", "", refusals[place], None
+                row.slide,
+                row.patient,
+                row.label,
+                f"fold {number + 1}",
+                "",
+                refusals[place],
+                study.slides[everything[place]].fingerprint,
+                None,
             )
             if usable[place]:
                 chances = decision.probabilities(logits[place])

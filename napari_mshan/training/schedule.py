@@ -10,6 +10,9 @@ import numpy as np
 from napari_mshan.settings import Settings
 
 PLANNED_STEPS, FEWEST_EPOCHS, MOST_EPOCHS = 800, 24, 150
+TILE_BUDGET, TILE_EPOCHS = 3.6e11, (8, 60)
+"""For networks of tiles: the pixels that a run sees, times the encoder's width squared."""
+TOLERANCE = 0.03
 PLATEAU_EPOCHS, PLATEAU_FACTOR = 10, 0.5
 
 
@@ -19,6 +22,7 @@ class Epoch(NamedTuple):
     val_loss: float
     """NaN without validation slides."""
     val_auc: float
+    val_accuracy: float
     seconds: float
 
 
@@ -26,11 +30,16 @@ class Epoch(NamedTuple):
 class Schedule:
     settings: Settings
     slides: int
+    tile_pixels: float = 0
+    """For a network of tiles, the pixels in one epoch of each of the run's fits together."""
 
     @property
     def epochs(self) -> int:
         steps = math.ceil(self.slides / (self.settings.batch_size * self.settings.accumulation))
         planned = min(max(PLANNED_STEPS // steps, FEWEST_EPOCHS), MOST_EPOCHS)
+        if self.tile_pixels:
+            affordable = TILE_BUDGET / (self.tile_pixels * self.settings.width**2)
+            planned = int(np.clip(affordable, *TILE_EPOCHS))
         return self.settings.epochs or self.settings.max_epochs or planned
 
     def rate(self, history: Sequence[Epoch], within: float) -> float:
@@ -52,11 +61,16 @@ class Schedule:
         """The index of the epoch to keep.
 
         Under the cosine schedule the first half does not count: a small validation set is often
-        classified perfectly long before the margins that large slides need have formed.
+        classified perfectly long before the margins that large slides need have formed. For the
+        same reason the latest epoch wins among those that are nearly the best.
         """
-        first = min(self.epochs // 2 if self.settings.schedule == "cosine" else 0, len(history) - 1)
+        cosine = self.settings.schedule == "cosine"
+        first = min(self.epochs // 2 if cosine else 0, len(history) - 1)
+        if self.settings.monitor == "accuracy":
+            return first + int(np.nan_to_num([e.val_accuracy for e in history[first:]]).argmax())
         losses = np.nan_to_num([epoch.val_loss for epoch in history[first:]], nan=np.inf)
-        return len(history) - 1 - int(losses[::-1].argmin())
+        limit = losses.min() * 1.25 + TOLERANCE if cosine else losses.min()
+        return first + int(np.flatnonzero(losses <= limit)[-1])
 
     def finished(self, history: Sequence[Epoch]) -> bool:
         if not history or len(history) >= self.epochs:

@@ -1,6 +1,5 @@
 """A cohort that has been checked from end to end, and is ready to train on."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -59,19 +58,10 @@ class Study:
     def stamps(self) -> dict[str, str]:
         """For each slide, a digest that changes with its row or with any of its files."""
 
-        def stamp(row: Row, slide: Slide) -> str:
-            files = [(f.name, f.stat().st_size, f.stat().st_mtime_ns) for f in slide.files]
-            content = (
-                row.patient,
-                row.label,
-                row.split,
-                files,
-                [f.fingerprint for f in slide.fields],
-            )
-            return hashlib.blake2b(repr(content).encode(), digest_size=8).hexdigest()
-
+        pairs = zip(self.rows, self.slides, strict=True)
         return {
-            row.slide: stamp(row, slide) for row, slide in zip(self.rows, self.slides, strict=True)
+            row.slide: f"{slide.stamp()} {row.patient} {row.label} {row.split}"
+            for row, slide in pairs
         }
 
     def summary(self) -> list[str]:

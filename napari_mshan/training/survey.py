@@ -15,7 +15,7 @@ from torch.nn import functional as F
 
 from napari_mshan.evaluation.metrics import auc
 from napari_mshan.models.network import Hints, Lead
-from napari_mshan.models.tiles import CELL, CONTRAST_CHANNELS, local_contrast, local_means
+from napari_mshan.models.tile_scan import CELL, CONTRAST_CHANNELS, local_contrast, local_means
 from napari_mshan.spectra.basis import Basis
 from napari_mshan.training.batches import TrainingSet
 

@@ -9,17 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from napari_mshan.diagnosis.pipeline import diagnose
 from napari_mshan.evaluation.confounds import batch_warning, lamp_warning
-from napari_mshan.evaluation.predictions import Entry, Predictions
+from napari_mshan.evaluation.predictions import Predictions
 from napari_mshan.evaluation.report import write_report
+from napari_mshan.evaluation.tester import EXPLAINED_SLIDES, Tester
 from napari_mshan.io.slide import StrPath
 from napari_mshan.io.writing import require_space
 from napari_mshan.models.model import Model
 from napari_mshan.models.projector import Projector
+from napari_mshan.presets import for_pictures
 from napari_mshan.progress import Progress, counted, silent
 from napari_mshan.runs import Run
-from napari_mshan.settings import Settings
+from napari_mshan.settings import Settings, make_settings
 from napari_mshan.training import ledger
 from napari_mshan.training.builder import Job
 from napari_mshan.training.cache import bytes_needed
@@ -50,6 +51,17 @@ def train(
     options = {k: fspath(v) if isinstance(v, PathLike) else v for k, v in options.items()}
     settings, parent = ledger.settle(run, options, resume)
     study = prepare(cohort, settings, progress)
+    if study.optics.pictures and not (parent or run.record.exists()):
+        side = int(
+            np.median(
+                [
+                    max(field.shape[1:])
+                    for i in study.where("train")
+                    for field in study.slides[i].fields
+                ]
+            )
+        )
+        settings = make_settings(**for_pictures(settings.arch, settings.preset, side) | options)
     if parent:
         _check_parent(study, settings, parent)
     folds, finished = plan_folds(study, settings), run.report.exists()
@@ -65,6 +77,7 @@ def train(
             outcome = (cross_validation if settings.folds else one_split)(job, folds)
             if first:
                 _finish(job, outcome)
+            outcome.builder.drop_cache()
         fabric.barrier()
         if first:
             shutil.rmtree(run.work, ignore_errors=True)
@@ -107,14 +120,17 @@ def _finish(job: Job, outcome: Outcome) -> None:
     """Save the model, diagnose the test slides as any user would, and write the report."""
     study, model, known = job.study, outcome.model, outcome.builder.known
     model.save(job.run.model)
+    tester, unseen = (
+        Tester(model, str(job.fabric.device)),
+        np.setdiff1d(range(len(study.rows)), known).tolist(),
+    )
     tested = [
-        Entry.of(
-            study.rows[i], "test", diagnose(study.slides[i], model, device=str(job.fabric.device))
-        )
-        for i in counted(
-            np.setdiff1d(range(len(study.rows)), known).tolist(), "Testing", job.progress
-        )
+        tester.test(study.rows[i], study.slides[i])
+        for i in counted(unseen, "Testing", job.progress)
     ]
+    if not unseen:  # the timing and the explanations still need some slides
+        for index in counted(known[::-1][: 2 * EXPLAINED_SLIDES].tolist(), "Testing", job.progress):
+            tester.test(study.rows[index], study.slides[index])
     lamps = np.array(outcome.builder.cache.facts("illumination", known))
     warnings = batch_warning([row.batch for row in study.rows], [row.label for row in study.rows])
     warnings += lamp_warning(lamps, study.labels[known], [study.rows[i].patient for i in known])
@@ -131,5 +147,5 @@ def _finish(job: Job, outcome: Outcome) -> None:
     predictions = Predictions(study.classes, outcome.entries + tested)
     simulated = any(slide.simulated for slide in study.slides)
     write_report(
-        job.run, predictions, model.card, simulated=simulated, warnings=warnings, facts=facts
+        job.run, predictions, model, tester, simulated=simulated, warnings=warnings, facts=facts
     )

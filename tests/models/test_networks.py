@@ -5,7 +5,7 @@ import torch
 
 from napari_mshan.models.architectures import build_network
 from napari_mshan.models.network import Batch, Prediction
-from napari_mshan.models.tiles import TileScan
+from napari_mshan.models.tile_scan import TileScan
 from napari_mshan.settings import Settings
 
 VARIANTS = [

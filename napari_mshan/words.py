@@ -1,4 +1,6 @@
-"""Wording that results share wherever they are shown."""
+"""Wording that is shared wherever results are shown."""
+
+from collections.abc import Sequence
 
 DEMONSTRATION = (
     "Demonstration only: this model was trained on simulated tissue and says nothing about a "
@@ -17,3 +19,7 @@ def percent(probability: float) -> str:
         if probability > 0.99
         else f"{probability:.0%}"
     )
+
+
+def listed(names: Sequence[str], most: int = 4) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

@@ -1,0 +1,134 @@
+"""Runs side by side, with paired tests against the first."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+from scipy.stats import binomtest
+
+from napari_mshan.errors import InputError
+from napari_mshan.evaluation import figures
+from napari_mshan.evaluation.metrics import class_auc, resample_weights
+from napari_mshan.evaluation.predictions import Predictions
+from napari_mshan.evaluation.report import as_png, render
+from napari_mshan.evaluation.summary import estimate
+from napari_mshan.evaluation.wording import METRICS, shown
+from napari_mshan.io.tables import write_table
+from napari_mshan.io.writing import write_whole
+from napari_mshan.runs import Run
+
+METHOD = (
+    "A slide with no call counts as wrong, in the figures and in McNemar's exact test. Each p is "
+    "against the first run, with Holm's correction. The AUC difference is on the slides to which "
+    "both runs gave a probability. Brackets hold 95% intervals from 2,000 resamples of patients."
+)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    names: list[str]
+    predictions: list[Predictions]
+    table: list[list[str]]
+    """A header row, then a row for each run."""
+    caption: str
+
+    def write(self, page: Path) -> None:
+        """The page, and the table beside it as CSV."""
+        figure = Figure((7, 5.5), layout="constrained")
+        axes = figure.subplots()
+        for name, own in zip(self.names, self.predictions, strict=True):
+            figures.roc(axes, own.labels > 0, 1 - own.probabilities[:, 0], name)
+        for text in axes.legend(frameon=False, fontsize=8).get_texts():
+            text.set_parse_math(False)
+        write_table(page.with_suffix(".csv"), self.table[0], self.table[1:])
+        write_whole(
+            page, render("comparison.html", comparison=self, method=METHOD, plot=as_png(figure))
+        )
+
+
+def mcnemar(right: np.ndarray, other_right: np.ndarray) -> float:
+    wins, losses = int((right & ~other_right).sum()), int((~right & other_right).sum())
+    return binomtest(wins, wins + losses).pvalue if wins + losses else 1.0
+
+
+def holm(chances: Sequence[float]) -> np.ndarray:
+    order, corrected = np.argsort(chances), np.empty(len(chances))
+    corrected[order] = np.maximum.accumulate(
+        np.array(chances)[order] * np.arange(len(chances), 0, -1)
+    )
+    return corrected.clip(max=1)
+
+
+def auc_difference(one: Predictions, reference: Predictions) -> dict[str, float] | None:
+    both = ~np.isnan(one.probabilities[:, 0] + reference.probabilities[:, 0])
+    weights = np.vstack([np.ones(len(both)), resample_weights(reference.patients)]) * both
+    first, second = (
+        class_auc(reference.labels, own.probabilities, weights) for own in (one, reference)
+    )
+    return estimate(first - second)
+
+
+def compare(runs: Sequence[Run]) -> Comparison:
+    if len(runs) < 2:
+        raise InputError("A comparison needs two runs or more")
+    metrics = [run.read_metrics() for run in runs]
+    sets = [
+        _in_one_order(Predictions.read(run.predictions, own["classes"]))
+        for run, own in zip(runs, metrics, strict=True)
+    ]
+    reference = sets[0]
+    for run, own in zip(runs, sets, strict=True):
+        if not own.entries:
+            raise InputError(f"{run.folder}: this run has no held-out slides to compare on")
+        if _identities(own) != _identities(reference) or own.classes != reference.classes:
+            differing = len(set(_identities(own)) ^ set(_identities(reference)))
+            raise InputError(
+                f"{run.folder}: its test slides or labels differ from those of {runs[0].folder} "
+                f"({differing} are in only one). Train both with the same table and seed"
+            )
+    names = [run.folder.resolve().name for run in runs]
+    names = names if len(set(names)) == len(names) else [str(run.folder) for run in runs]
+    right = [own.calls == own.labels for own in sets]
+    chances = ["", *(f"{p:.3g}" for p in holm([mcnemar(own, right[0]) for own in right[1:]]))]
+    table = [
+        [
+            "Run",
+            "AUC",
+            *METRICS.values(),
+            "No call",
+            "AUC difference",
+            "McNemar p",
+            "Parameters",
+            "Seconds a slide",
+        ]
+    ]
+    for name, own, stored, chance in zip(names, sets, metrics, chances, strict=True):
+        found = stored["figures"]
+        table.append(
+            [
+                name,
+                shown(found["auc"]),
+                *(shown(found["calls"][metric]) for metric in METRICS),
+                f"{found['no_call']['value']:.1%}",
+                "" if own is reference else shown(auc_difference(own, reference)),
+                chance,
+                f"{stored['parameters']:,}",
+                f"{stored['seconds_per_slide']:.3f}",
+            ]
+        )
+    simulated = "simulated " * any(own["simulated"] for own in metrics)
+    slides, patients = len(reference.entries), len(set(reference.patients))
+    caption = f"{slides} {simulated}{metrics[0]['kind']} slides of {patients} patients."
+    return Comparison(names, sets, table, caption)
+
+
+def _in_one_order(predictions: Predictions) -> Predictions:
+    return replace(
+        predictions, entries=sorted(predictions.headline().entries, key=lambda e: e.fingerprint)
+    )
+
+
+def _identities(predictions: Predictions) -> list[tuple[str, str]]:
+    return [(entry.fingerprint, entry.label) for entry in predictions.entries]

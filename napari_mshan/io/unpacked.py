@@ -1,0 +1,54 @@
+"""Values that cannot be mapped where they lie, decoded once and then mapped like any others."""
+
+import tempfile
+import threading
+from collections import OrderedDict
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from napari_mshan.errors import InputError
+
+MAX_UNPACKED_BYTES = 4 * 2**30
+SMALL_BYTES = 2**20
+KEPT = {True: 256, False: 24}
+"""How many small arrays stay in memory, and how many large ones in temporary files."""
+
+_KEPT: dict[bool, OrderedDict[tuple, np.ndarray]] = {small: OrderedDict() for small in KEPT}
+_LOCK = threading.Lock()
+
+
+def check_unpacked_size(path: Path, size: int) -> None:
+    if size > MAX_UNPACKED_BYTES:
+        raise InputError(
+            f"{path}: it unpacks to {size:,} bytes, past the limit of 4 GiB for compressed files; "
+            "save it uncompressed, as ENVI or .npy"
+        )
+
+
+def unpacked(path: Path, decode: Callable[[], np.ndarray], variant: int = 0) -> np.ndarray:
+    """`decode()`, read-only, remembered until the file changes."""
+    status = path.stat()
+    key = (path, variant, status.st_mtime_ns, status.st_ctime_ns, status.st_size)
+    with _LOCK:
+        for kept in _KEPT.values():
+            if key in kept:
+                kept.move_to_end(key)
+                return kept[key]
+    values = decode()
+    small = values.nbytes <= SMALL_BYTES
+    if not small:
+        fortran = values.flags.f_contiguous and not values.flags.c_contiguous
+        with tempfile.TemporaryFile() as file:  # it has no name, and goes with its last map
+            (values.T if fortran else values).tofile(file)
+            file.flush()
+            values = np.asarray(
+                np.memmap(file, values.dtype, "r", 0, values.shape, "F" if fortran else "C")
+            )
+    values.setflags(write=False)
+    with _LOCK:
+        _KEPT[small][key] = values
+        if len(_KEPT[small]) > KEPT[small]:
+            _KEPT[small].popitem(last=False)
+    return values

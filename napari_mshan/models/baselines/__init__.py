@@ -1,0 +1,1 @@
+"""Five multiple-instance heads over one shared encoder."""

@@ -1,0 +1,63 @@
+"""TransMIL (Shao et al., 2021): two transformer layers around a convolutional position encoding.
+
+Attention is exact. The paper's Nystrom approximation saves memory, which torch's fused attention
+saves too.
+"""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from napari_mshan.models.baselines.encoder import Baseline
+from napari_mshan.models.network import Prediction
+from napari_mshan.settings import Settings
+
+HEADS = 4
+
+
+class Layer(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.norm, self.project = nn.LayerNorm(width), nn.Linear(width, 3 * width)
+        self.merge = nn.Linear(width, width)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        query, key, value = (
+            self.project(self.norm(tokens)).unflatten(2, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
+        )
+        return tokens + self.merge(
+            F.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
+        )
+
+
+class TransMIL(Baseline):
+    def __init__(self, settings: Settings, components: int, classes: int) -> None:
+        super().__init__(settings, components)
+        width = settings.embedding
+        self.project = nn.Sequential(nn.Linear(width, width), nn.ReLU())
+        self.token = nn.Parameter(0.02 * torch.randn(1, 1, width))
+        self.first, self.second = Layer(width), Layer(width)
+        self.position = nn.ModuleList(
+            nn.Conv2d(width, width, k, padding=k // 2, groups=width) for k in (3, 5, 7)
+        )
+        self.head = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, classes))
+
+    def pool(self, bags: Tensor, mask: Tensor) -> Prediction:
+        """A bag's square layout depends on its size, so padded bags go one at a time."""
+        if mask.all():
+            return Prediction(self._logits(bags), {})
+        return Prediction(
+            torch.cat([self._logits(bag[own][None]) for bag, own in zip(bags, mask, strict=True)]),
+            {},
+        )
+
+    def _logits(self, bags: Tensor) -> Tensor:
+        side = math.isqrt(bags.shape[1] - 1) + 1
+        tiles = self.project(bags)
+        tiles = torch.cat([tiles, tiles[:, : side**2 - bags.shape[1]]], dim=1)
+        tokens = self.first(torch.cat([self.token.expand(len(bags), -1, -1), tiles], dim=1))
+        square = tokens[:, 1:].mT.unflatten(2, (side, side))
+        square = square + sum(convolution(square) for convolution in self.position)
+        return self.head(self.second(torch.cat([tokens[:, :1], square.flatten(2).mT], dim=1))[:, 0])

@@ -1,0 +1,198 @@
+"""DSAGL: a teacher and a student on one VSSMamba encoder."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from napari_mshan.models.network import Batch, Encoding, Maps, Phase, Prediction, Tiles
+from napari_mshan.models.pseudo_labels import hybrid_loss, pseudo_labels
+from napari_mshan.models.scan import Mamba
+from napari_mshan.models.tiled import TiledNetwork, block, convolutional_stem
+from napari_mshan.settings import Settings
+
+SHORTLIST, TEACHER_BAG, TEACHER_RATE = 8, 16, 0.1
+"""The default teacher pools its best tiles, learns from small bags, and takes small steps."""
+
+
+class ChannelAttention(nn.Module):
+    """ECA: a gate on each channel, from a convolution over the neighbouring channels' means."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.mix = nn.Conv1d(1, 1, 3, padding=1, bias=False)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return maps * self.mix(maps.mean((2, 3))[:, None])[:, 0, :, None, None].sigmoid()
+
+
+class VSSMamba(nn.Module):
+    """Three paths, summed, then one last convolution: (N, inputs, y, x) to (N, 4 * width, h, w)."""
+
+    def __init__(self, inputs: int, tile: int, settings: Settings) -> None:
+        super().__init__()
+        narrow, wide, dropout = 2 * settings.width, 4 * settings.width, settings.dropout
+        self.stem = convolutional_stem(inputs, settings.width, tile)
+        stages: list[nn.Module] = []
+        for depth in range(max(1, settings.mamba_depth)):
+            channels = wide if depth else narrow
+            if settings.mamba and settings.mamba_depth:
+                stages += [
+                    Mamba(channels, settings.mamba_expansion),
+                    nn.Dropout(dropout),
+                    ChannelAttention(),
+                ]
+            stages.append(
+                nn.Sequential(nn.Conv2d(channels, wide, 3, 2, 1, bias=False), nn.BatchNorm2d(wide))
+            )
+        self.main = nn.Sequential(*stages)
+        self.sides = settings.mamba
+        if self.sides:
+            self.attention, self.dropout = ChannelAttention(), nn.Dropout(dropout)
+            self.from_stem, self.from_input = nn.Conv2d(narrow, wide, 1), nn.Conv2d(inputs, wide, 1)
+        self.last = nn.Sequential(nn.ReLU(), block(wide, wide))
+
+    def forward(self, tiles: Tensor) -> Tensor:
+        early = self.stem(tiles)
+        maps = self.main(early)
+        if self.sides:
+            attended = self.from_stem(_shrunk(self.attention(early), maps))
+            maps = (
+                maps + self.dropout(attended) + self.dropout(self.from_input(_shrunk(tiles, maps)))
+            )
+        return self.last(maps)
+
+
+def _shrunk(maps: Tensor, like: Tensor) -> Tensor:
+    """Average down to the size of `like`. MPS has no adaptive pooling for uneven sizes."""
+    square = [-(-have // want) for have, want in zip(maps.shape[2:], like.shape[2:], strict=True)]
+    pooled = F.avg_pool2d(maps, square, ceil_mode=True)
+    return pooled if pooled.shape[2:] == like.shape[2:] else F.interpolate(pooled, like.shape[2:])
+
+
+class FASA(nn.Module):
+    """Multi-scale convolutions under a channel gate and a spatial gate. Shapes are kept."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        inner = max(4, width // 8)
+        self.narrow, self.widen = nn.Conv2d(width, inner, 1), nn.Conv2d(inner, width, 1)
+        self.branches = nn.ModuleList(nn.Conv2d(inner, inner, k, padding=k // 2) for k in (3, 5, 7))
+        self.fuse = nn.Conv2d(3 * inner, inner, 1)
+        self.channel = nn.Sequential(
+            nn.Linear(inner, inner // 2), nn.ReLU(), nn.Linear(inner // 2, inner)
+        )
+        self.spatial = nn.Conv2d(2, 1, 7, padding=3)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        narrow = self.narrow(maps)
+        fused = self.fuse(torch.cat([branch(narrow) for branch in self.branches], dim=1)).relu()
+        channel = self.channel(fused.mean((2, 3))).sigmoid()[..., None, None]
+        spatial = self.spatial(torch.stack([fused.mean(1), fused.amax(1)], dim=1)).sigmoid()
+        return self.widen(fused * channel + fused * spatial)
+
+
+class DSAGL(TiledNetwork):
+    """A tile's embedding is its two sets of scores: the teacher's, then the student's."""
+
+    def __init__(self, settings: Settings, components: int, classes: int) -> None:
+        super().__init__(settings, components)
+        wide = 4 * settings.width
+        self.literal = settings.preset == "paper"
+        self.encoder = VSSMamba(self.inputs, self.tile, settings)
+        self.teacher = nn.Sequential(
+            FASA(wide) if settings.fasa else nn.Identity(), nn.Conv2d(wide, classes - 1, 1)
+        )
+        self.student = nn.Conv2d(wide, classes - 1, 1) if settings.student else None
+
+    def encode(self, pixels: Tensor) -> Encoding:
+        features = self.encoder(self.cut(pixels))
+        teacher = self.teacher(features)
+        cells = self.student(features) if self.student else teacher
+        scores, student = teacher.mean((2, 3)), cells.mean((2, 3))
+        if self.student and not self.literal:
+            # A few hundred bag labels cannot train a scorer, but they can correct one.
+            scores = scores + student.detach()
+        return Encoding(
+            torch.cat([scores, student], dim=1).unflatten(0, (len(pixels), -1)),
+            cells,
+            None,
+            pixels.shape[2:],
+        )
+
+    def classify(self, tiles: Tensor, mask: Tensor) -> Prediction:
+        scores, present = tiles.flatten(1, 2).chunk(2, dim=2)[0], mask.flatten(1)[..., None]
+        ranked = scores.masked_fill(~present, -torch.inf)
+        if (
+            not self.literal and ranked.shape[1] > SHORTLIST
+        ):  # or thousands of tiles would drown one
+            ranked = ranked.masked_fill(
+                ranked < ranked.topk(SHORTLIST, dim=1).values[:, -1:], -torch.inf
+            )
+        return Prediction(F.pad((ranked.softmax(1) * scores).sum(1), (1, 0)), {})
+
+    def field_logits(self, tiles: Tiles) -> Tensor:
+        student = tiles.values.chunk(2, dim=2)[1]
+        return F.pad(student.masked_fill(~tiles.mask[..., None], -torch.inf).amax(1), (1, 0))
+
+    def maps(self, encoding: Encoding) -> Maps:
+        """The student is linear over its last convolution, so its cells' scores are Grad-CAM."""
+        cells = encoding.features
+        bias = (self.student or self.teacher[1]).get_parameter("bias")[:, None, None]
+        cam = (cells - bias).relu().amax(1, keepdim=True)
+        # A cell is evidence only as far as its whole tile is.
+        evidence = torch.minimum(cells, cells.mean((2, 3), keepdim=True))
+        return Maps(
+            (self.paste(cam, encoding.shape)[:, 0] / 8).tanh(), self.paste(evidence, encoding.shape)
+        )
+
+    def phases(self) -> list[Phase]:
+        def without(head: nn.Module | None) -> list[nn.Parameter]:
+            left_out = set(head.parameters()) if head else set()
+            return [parameter for parameter in self.parameters() if parameter not in left_out]
+
+        if not self.student:
+            return [Phase("bags", self.teacher_loss, without(None))]
+        if self.settings.alternation == "joint":
+            return [Phase("bags", self.joint_loss, without(None), targets=self.targets)]
+        first, second = (
+            ((0, 0.5), (0.5, 1)) if self.settings.alternation == "sequential" else ((0, 1), (0, 1))
+        )
+        teacher = Phase("bags", self.teacher_loss, without(self.student), span=first)
+        if not self.literal and self.settings.alternation == "alternating":
+            teacher = teacher._replace(bag_size=TEACHER_BAG, rate=TEACHER_RATE)
+        return [
+            teacher,
+            Phase("tiles", self.student_loss, without(self.teacher), self.targets, second),
+        ]
+
+    def targets(self, scores: Tensor, labels: Tensor, slides: Tensor, progress: float) -> Tensor:
+        return pseudo_labels(scores, labels, slides, self.settings.pseudo_labels, progress)
+
+    def teacher_loss(self, batch: Batch) -> Tensor:
+        return self._bag_loss(*self.bags(batch), batch)
+
+    def student_loss(self, batch: Batch) -> Tensor:
+        assert self.student
+        maps = (self.encoder(self.cut(self.pixels(stack))) for stack in batch.stacks)
+        scores = torch.cat(
+            [self.student(own.mean((2, 3), keepdim=True)).flatten(1) for own in maps]
+        )
+        return self._tile_loss(scores[batch.slots], batch) + self.sparsity(batch.progress)
+
+    def joint_loss(self, batch: Batch) -> Tensor:
+        tiles, mask = self.bags(batch)
+        return self._bag_loss(tiles, mask, batch) + self._tile_loss(
+            tiles[:, :, 0].chunk(2, dim=2)[1], batch
+        )
+
+    def _bag_loss(self, tiles: Tensor, mask: Tensor, batch: Batch) -> Tensor:
+        logits = self.classify(tiles, mask).logits
+        truth = F.one_hot(batch.labels, logits.shape[1])[:, 1:].float()
+        truth = truth + self.settings.label_smoothing * (0.5 - truth)
+        return F.binary_cross_entropy_with_logits(
+            logits[:, 1:].float(), truth, batch.weights[:, None]
+        )
+
+    def _tile_loss(self, scores: Tensor, batch: Batch) -> Tensor:
+        present = batch.slots >= 0
+        return hybrid_loss(scores[present].float(), batch.targets[present], self.settings)

@@ -1,0 +1,76 @@
+"""From the teacher's tile scores to the student's targets, and the student's loss."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from napari_mshan.settings import Settings
+
+CLEAN_QUANTILE = 0.7
+"""Below this quantile of the normal slides' scores, a tile is taken to be negative."""
+WARM_UP = 0.1
+"""For this share of training the scores mean little, and tiles take their slide's label."""
+
+
+def pseudo_labels(
+    scores: Tensor, labels: Tensor, slides: Tensor, kind: str, progress: float
+) -> Tensor:
+    """(tile, K - 1) in [0, 1], from scores of that shape and each tile's slide and label.
+
+    A tile can be positive only for its slide's class.
+    """
+    own = F.one_hot(labels, scores.shape[1] + 1)[:, 1:].float()
+    if kind == "random":
+        return own * torch.rand(scores.shape)
+    if kind != "posterior":
+        low, high = scores.aminmax(dim=0)
+        soft = (scores - low) / (high - low).clamp(min=1e-12)
+        return own * (soft if kind == "soft" else soft > 0.5)
+    if progress >= WARM_UP:
+        for label in labels[labels > 0].unique().tolist():
+            column, mine = scores[:, label - 1].numpy(), (labels == label).numpy()
+            own[mine, label - 1] = torch.from_numpy(
+                posterior(column[mine], column[labels == 0], slides[mine].numpy())
+            ).float()
+    return own
+
+
+def posterior(mixed: np.ndarray, normal: np.ndarray, slides: np.ndarray) -> np.ndarray:
+    """The chance that each tile of the positive slides is positive, given only scores.
+
+    Those tiles are a mixture: `f_mixed = share * f_positive + (1 - share) * f_normal`. Low scores
+    hold only normal tiles, which gives the share; an isotonic fit gives the ratio of densities.
+    """
+    from scipy.optimize import isotonic_regression  # slow to import, and only training needs it
+
+    cut = np.quantile(normal, CLEAN_QUANTILE)
+    normal_share = min(1.0, (mixed <= cut).mean() / (normal <= cut).mean())
+    is_mixed = np.r_[np.ones(len(mixed)), np.zeros(len(normal))]
+    weights = np.where(is_mixed, 1 / len(mixed), 1 / len(normal))
+    order = np.argsort(np.r_[mixed, normal], kind="stable")
+    fitted = np.empty(len(order))
+    fitted[order] = isotonic_regression(is_mixed[order], weights=weights[order]).x
+    fitted = fitted[: len(mixed)].clip(1e-6)
+    chances = np.clip(1 - normal_share * (1 - fitted) / fitted, 0, 1)
+    chances = chances**2 / (chances**2 + (1 - chances) ** 2)
+    # Every positive slide holds a positive tile: most likely its best.
+    ranked = np.lexsort((-mixed, slides))
+    best = ranked[np.unique(slides[ranked], return_index=True)[1]]
+    chances[best] = np.maximum(chances[best], 0.5)
+    return chances
+
+
+def hybrid_loss(logits: Tensor, targets: Tensor, settings: Settings) -> Tensor:
+    """`(1 - distillation) * weighted CE + distillation * T² * KL(teacher || student)`."""
+    weighted = -(
+        targets * F.logsigmoid(logits)
+        + settings.negative_weight * (1 - targets) * F.logsigmoid(-logits)
+    )
+    heat = settings.temperature
+    teacher = (targets.logit(eps=1e-6) / heat).sigmoid()
+    divergence = F.binary_cross_entropy_with_logits(logits / heat, teacher, reduction="none")
+    divergence = divergence + torch.xlogy(teacher, teacher) + torch.xlogy(1 - teacher, 1 - teacher)
+    return (
+        (1 - settings.distillation) * weighted + settings.distillation * heat**2 * divergence
+    ).mean()
