@@ -16,7 +16,7 @@ from napari_mshan.phantom.optics import Recipe
 ROOT = Path(__file__).parents[1]
 # Wider variation and smaller nests than a default phantom has, so that default ones are easy.
 TRAINING = Phantom(440, 4, (80, 80), 20_270_102, Recipe(nuisance=1.4, nest_radius=(5, 20)))
-EPOCHS = {"mshan": 36}
+EPOCHS = {"mshan": 36, "dsagl": 16}
 
 
 def main(architectures):

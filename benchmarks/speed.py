@@ -43,11 +43,16 @@ def diagnosis(slide):
         seconds = best_of(
             lambda own=model: list(diagnose(open_slide(slide), own).attention_maps), 5
         )
+        result = diagnose(slide, model)
+        explaining = best_of(
+            lambda own=result: (own.explainer.weights(), own.hotspots(), list(own.evidence_maps))
+        )
         command = best_of(
             lambda own=name: python("napari_mshan", "diagnose", slide, "--model", own)
         )
         print(
             f"{name}: {seconds:.2f} s with attention maps, {whole / seconds:.0f}x; "
+            f"explanations {explaining:.2f} s; "
             f"{cost.gigabytes:.2f} GB; the command, with start-up, {command:.1f} s"
         )
 

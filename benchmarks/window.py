@@ -8,10 +8,12 @@ import time
 from pathlib import Path
 
 import napari
+import numpy as np
 from qtpy.QtCore import QEventLoop, QTimer
+from qtpy.QtWidgets import QApplication
 
 
-def step(name, action, finished=lambda: True):
+def step(name, action, finished=lambda: True, quiet=False):
     loop, ticks = QEventLoop(), [time.perf_counter()]
 
     def tick():
@@ -23,8 +25,8 @@ def step(name, action, finished=lambda: True):
     action()
     timer.start()
     loop.exec()
-    freeze = max(after - before for before, after in zip(ticks, ticks[1:], strict=False))  # noqa: RUF007
-    print(f"{name}: {ticks[-1] - ticks[0]:.2f} s, longest freeze {freeze:.2f} s")
+    if not quiet:
+        print(f"{name}: {ticks[-1] - ticks[0]:.2f} s, longest freeze {max(np.diff(ticks)):.2f} s")
 
 
 if __name__ == "__main__":
@@ -42,4 +44,11 @@ if __name__ == "__main__":
         step(f"{turn} diagnosis", dock.run.click, lambda: not dock.runner.busy)
     for band in (40, 41, 90):
         step("band step", lambda own=band: viewer.dims.set_current_step(0, own))
+    spectra = viewer.window.add_plugin_dock_widget("napari-mshan", "Spectra", tabify=True)[1]
+    step("opening the Spectra dock", spectra.parent().raise_, lambda: not spectra.busy)
+    start = time.perf_counter()
+    for place in np.random.default_rng(0).uniform(0, 2500, (200, 2)):
+        viewer.cursor.position = (40, *place)
+        QApplication.processEvents()
+    print(f"hover spectrum: {(time.perf_counter() - start) * 5:.0f} ms a frame")
     viewer.close()

@@ -12,6 +12,12 @@ contributions:
     - id: napari-mshan.diagnosis
       title: Diagnose a slide
       python_name: napari_mshan.gui.diagnosis_dock:DiagnosisDock
+    - id: napari-mshan.spectra
+      title: Plot spectra
+      python_name: napari_mshan.gui.spectra_dock:SpectraDock
+    - id: napari-mshan.worklist
+      title: Review a worklist
+      python_name: napari_mshan.gui.worklist_dock:WorklistDock
     - id: napari-mshan.train
       title: Train a model
       python_name: napari_mshan.gui.train_dock:TrainDock
@@ -28,5 +34,9 @@ contributions:
   widgets:
     - command: napari-mshan.diagnosis
       display_name: Diagnosis
+    - command: napari-mshan.spectra
+      display_name: Spectra
+    - command: napari-mshan.worklist
+      display_name: Worklist
     - command: napari-mshan.train
       display_name: Train

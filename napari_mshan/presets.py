@@ -8,7 +8,7 @@ BASELINES = ("abmil", "clam", "dsmil", "transmil", "maxpool")
 ARCHITECTURES = ("mshan", "dsagl", *BASELINES)
 
 DEFAULTS: dict[str, Options] = {
-    "dsagl": {"learning_rate": 4e-3, "weight_decay": 0.05, "warmup_epochs": 2},
+    "dsagl": {"learning_rate": 2e-3, "weight_decay": 0.05, "warmup_epochs": 2},
     **{name: {"learning_rate": 2e-3, "embedding": 64} for name in BASELINES},
 }
 """Where an architecture's defaults differ from MS-HAN's."""
@@ -87,6 +87,15 @@ def for_pictures(arch: str, preset: str, side: int) -> Options:
     """Defaults for colour patches of about `side` pixels, each of which is one tile."""
     small = side <= 64
     whole: Options = {"tile": min(max(side, 8), 256), "crop": None}
+    if small and arch == "dsagl":  # as in the paper: a scan gains nothing on so few positions
+        whole["mamba_depth"] = 0
     if preset == "paper":
-        return whole | ({"mamba_depth": 0} if small and arch == "dsagl" else {})
-    return whole | {"binning": 1 if small else 2, "width": 32, "drift": 0.04}
+        return whole
+    # Whitening three colours only amplifies their noise.
+    return whole | {
+        "binning": 1 if small else 2,
+        "basis": False,
+        "width": 24,
+        "learning_rate": 1.5e-3,
+        "mixup": 0.4,
+    }

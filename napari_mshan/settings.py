@@ -160,8 +160,14 @@ class Settings(BaseModel):
     temperature: float = Field(
         default=1.0, ge=0.1, le=20, description="The temperature of that divergence."
     )
+    mixup: float = Field(
+        default=0.0,
+        ge=0,
+        le=0.5,
+        description="The most of another tile that is blended into each of the student's.",
+    )
     negative_weight: float = Field(
-        default=0.4, gt=0, le=10, description="The weight of negative tiles in the student's loss."
+        default=0.7, gt=0, le=10, description="The weight of negative tiles in the student's loss."
     )
 
     max_epochs: int | None = Field(

@@ -23,6 +23,22 @@ PixelSize = Annotated[
 ]
 White = Annotated[Path | None, typer.Option(help="A white reference, in place of the one found.")]
 Dark = Annotated[Path | None, typer.Option(help="A dark reference, in place of the one found.")]
+BandAxis = Annotated[
+    str | None,
+    typer.Option(metavar="first|middle|last", help="For a bare array, where the bands are."),
+]
+Wavelengths = Annotated[
+    str | None, typer.Option(help="A file that lists nanometres, or FIRST:LAST for even steps.")
+]
+Scale = Annotated[float | None, typer.Option(help="The stored value of a transmittance of 1.")]
+OPENING = {
+    "pixel_size": PixelSize,
+    "white": White,
+    "dark": Dark,
+    "band_axis": BandAxis,
+    "wavelengths": Wavelengths,
+    "scale": Scale,
+}
 
 
 def complain(message: object) -> None:

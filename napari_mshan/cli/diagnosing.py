@@ -2,17 +2,19 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from napari_mshan.cli.console import Dark, Device, PixelSize, White, complain, reporting
+from napari_mshan.cli.console import Device, complain, reporting
+from napari_mshan.cli.options import with_opening
 from napari_mshan.errors import InputError
 
 if TYPE_CHECKING:
     from napari_mshan.diagnosis.result import Result
 
 
+@with_opening
 def diagnose(
     slides: Annotated[list[str], typer.Argument(help="Folders of fields, or single cubes.")],
     model: Annotated[
@@ -20,9 +22,10 @@ def diagnose(
     ] = "mshan",
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")] = False,
     device: Device = None,
-    pixel_size: PixelSize = None,
-    white: White = None,
-    dark: Dark = None,
+    out: Annotated[
+        Path | None, typer.Option(help="A folder for each slide's report and maps.")
+    ] = None,
+    **options: Any,
 ) -> None:
     """Diagnose slides. A broken slide does not stop the rest, but the exit status is then 1."""
     from napari_mshan.diagnosis import pipeline
@@ -40,7 +43,7 @@ def diagnose(
             "error": None,
         }
         try:
-            slide = open_slide(Path(path), pixel_size=pixel_size, white=white, dark=dark)
+            slide = open_slide(Path(path), **options)
             with reporting() as progress:
                 result = pipeline.diagnose(slide, loaded, device=place, progress=progress)
             record |= {
@@ -48,6 +51,11 @@ def diagnose(
             }
             if not as_json:
                 print_result(result)
+            if out:
+                from napari_mshan.review.exports import export_slide
+
+                record["files"] = str(export_slide(out, slide, result))
+                typer.echo(f"Wrote {record['files']}", err=True)
         except InputError as error:
             record["error"], failed = str(error), True
             complain(error)

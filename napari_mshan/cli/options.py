@@ -1,4 +1,4 @@
-"""Command-line options made from the settings model."""
+"""Command-line options that several commands share, each defined once."""
 
 import inspect
 from collections.abc import Callable
@@ -6,20 +6,33 @@ from typing import Annotated, Any
 
 import typer
 
+from napari_mshan.cli.console import OPENING
 from napari_mshan.settings import MAIN, Settings, kind_of
 
+Command = Callable[..., None]
 
-def with_settings(command: Callable[..., None]) -> Callable[..., None]:
-    """Replace a command's `**options` by one option for each setting, None where not given."""
+
+def with_settings(command: Command) -> Command:
+    """Replace a command's `**options` by one option for each setting."""
+    return _with_options(
+        command, {name: _annotation(name) for name in (*MAIN, *Settings.model_fields)}
+    )
+
+
+def with_opening(command: Command) -> Command:
+    """Replace a command's `**options` by those of `open_slide`."""
+    return _with_options(command, OPENING)
+
+
+def _with_options(command: Command, annotations: dict[str, Any]) -> Command:
+    """Each is None where not given."""
     own = [p for p in inspect.signature(command).parameters.values() if p.kind != p.VAR_KEYWORD]
-    taken = {parameter.name for parameter in own}
-    added = [
-        _parameter(name)
-        for name in dict.fromkeys((*MAIN, *Settings.model_fields))
-        if name not in taken
+    own += [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
+        for name, kind in annotations.items()
     ]
-    vars(command)["__signature__"] = inspect.Signature([*own, *added])
-    command.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *added)}
+    vars(command)["__signature__"] = inspect.Signature(own)
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in own}
     return command
 
 
@@ -27,13 +40,10 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
-def _parameter(name: str) -> inspect.Parameter:
+def _annotation(name: str) -> Any:
     field, (kind, choices) = Settings.model_fields[name], kind_of(name)
     default = "" if field.default is None else f" [default: {field.default}]"
     option = typer.Option(
         help=f"{field.description}{default}", metavar="|".join(choices) or None, show_default=False
     )
-    annotation: Any = Annotated[kind | None, option]  # type: ignore[valid-type]
-    return inspect.Parameter(
-        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
-    )
+    return Annotated[kind | None, option]

@@ -18,7 +18,7 @@ def cohort(
     path: Annotated[Path, typer.Argument(help="A folder of slides, or a cohort table.")],
 ) -> None:
     """Write a cohort table for a folder of slides, or check a table."""
-    from napari_mshan.io.cohort import draft_cohort
+    from napari_mshan.io.discovery import draft_cohort
     from napari_mshan.settings import Settings
     from napari_mshan.training.study import prepare
 

@@ -3,11 +3,12 @@
 import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from napari_mshan.cli.console import Dark, Device, PixelSize, White, reporting
+from napari_mshan.cli.console import Device, reporting
+from napari_mshan.cli.options import with_opening
 from napari_mshan.errors import InputError
 
 if TYPE_CHECKING:
@@ -34,33 +35,45 @@ def demo(
     from napari_mshan.cli.diagnosing import print_result
     from napari_mshan.diagnosis.pipeline import diagnose
     from napari_mshan.review.overview import save_overview
+    from napari_mshan.spectra.display import Display
 
     result = diagnose(slide, device=device)
     print_result(result)
-    save_overview(result, picture)
+    save_overview(result, Display(slide).rgb(), picture)
     typer.echo(f"There is no display, so the overlay is in {picture}")
 
 
-def view(
-    path: SlidePath, pixel_size: PixelSize = None, white: White = None, dark: Dark = None
-) -> None:
+@with_opening
+def view(path: SlidePath, **options: Any) -> None:
     """Open a slide or a cube in napari."""
     from napari_mshan.io.slide import open_slide
 
-    slide = open_slide(path, pixel_size=pixel_size, white=white, dark=dark)
+    slide = open_slide(path, **options)
     if not _has_display():
         raise InputError(f"{path}: there is no display to show it on; `mshan info` describes it")
     _launch(slide)
 
 
+@with_opening
 def info(
-    path: SlidePath, pixel_size: PixelSize = None, white: White = None, dark: Dark = None
+    path: SlidePath,
+    quality: Annotated[
+        bool,
+        typer.Option(
+            "--quality", help="Check each field for saturation, blank glass, bad bands and blur."
+        ),
+    ] = False,
+    **options: Any,
 ) -> None:
     """Describe a slide or a cube."""
     from napari_mshan.io.slide import open_slide
     from napari_mshan.spectra.description import describe
+    from napari_mshan.spectra.quality import quality_findings
 
-    typer.echo("\n".join(describe(open_slide(path, pixel_size=pixel_size, white=white, dark=dark))))
+    slide = open_slide(path, **options)
+    typer.echo("\n".join(describe(slide)))
+    if quality:
+        typer.echo("\n".join(quality_findings(slide)) or "Quality: no fault found")
 
 
 def _has_display() -> bool:

@@ -1,15 +1,26 @@
 """Where two models' results on one slide differ."""
 
-from collections.abc import Iterator
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from napari_mshan.diagnosis.result import Result
 from napari_mshan.words import listed
 
+if TYPE_CHECKING:
+    from napari_mshan.diagnosis.result import Result
 
-def comparable(one: Result, other: Result) -> bool:
-    return one.valid and other.valid and one.target == other.target
+
+def rival(result: Result, others: Iterable[Result]) -> Result | None:
+    """The latest valid result of another model for the same class."""
+    fitting = [
+        own
+        for own in others
+        if own.valid and own.target == result.target and own.model.checksum != result.model.checksum
+    ]
+    return fitting[-1] if fitting and result.valid else None
 
 
 def disagreement(one: Result, other: Result) -> str:

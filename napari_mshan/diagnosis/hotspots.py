@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from contourpy import FillType, contour_generator
@@ -42,10 +43,9 @@ class Hotspot:
             tuple(np.s_[s.start : s.stop + 2] for s in self.cells)
         ]
         values = np.where(np.pad(self.inside, 1), around, np.minimum(around, self.threshold - 1e-3))
-        points, offsets = contour_generator(z=values, fill_type=FillType.OuterOffset).filled(
-            self.threshold, np.inf
-        )  # type: ignore[misc]
-        largest = int(np.argmax([np.size(own) for own in points]))
+        contours: Any = contour_generator(z=values, fill_type=FillType.OuterOffset)
+        points, offsets = contours.filled(self.threshold, np.inf)
+        largest = int(np.argmax([len(own) for own in points]))
         corner = np.array([s.start for s in self.cells]) - 0.5
         return np.split(
             self._place(np.asarray(points[largest])[:, ::-1] + corner),

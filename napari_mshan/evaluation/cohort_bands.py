@@ -72,7 +72,10 @@ class CohortBands:
         )
         figures.spectra(
             middle,
-            [(f"{n} − {self.model.classes[0]}", axis, own[0], own[1]) for n, own in self.differences.items()],
+            [
+                (f"{n} − {self.model.classes[0]}", axis, own[0], own[1])
+                for n, own in self.differences.items()
+            ],
             "Difference",
         )
         middle.axhline(0, color="grey", linewidth=0.6)

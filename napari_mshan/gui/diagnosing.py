@@ -1,11 +1,15 @@
-"""The background job behind Run diagnosis."""
+"""The background work behind a result on screen. torch loads here: viewing never needs it."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from napari_mshan.diagnosis.disagreement import disagreement_maps, rival
 from napari_mshan.errors import InputError
-from napari_mshan.gui.layers import LayerData, attention_layer
+from napari_mshan.gui import layers
+from napari_mshan.gui.layers import LayerData
 from napari_mshan.io.slide import Slide
 from napari_mshan.progress import Progress
 from napari_mshan.spectra.display import Display
@@ -14,26 +18,39 @@ if TYPE_CHECKING:
     from napari_mshan.diagnosis.result import Result
 
 
-def run_diagnosis(slide: Slide, model: str, device: str, progress: Progress) -> Result:
-    """torch loads here, off the GUI thread, so that viewing never needs it."""
+@contextmanager
+def loading_torch(progress: Progress) -> Iterator[None]:
     progress("Loading the model", 0, 0)
     try:
-        from napari_mshan.diagnosis.pipeline import diagnose
+        yield
     except (ImportError, OSError) as error:
         raise InputError(
             f"PyTorch did not load ({error}). `mshan diagnose` may still work."
         ) from error
-    result = diagnose(slide, model, device=device, progress=progress)
-    _ = result.notes  # reads the files, so it belongs on this thread
-    return result
 
 
-def explain(result: Result, display: Display) -> list[LayerData]:
+def run_diagnosis(slide: Slide, model: str, device: str, progress: Progress) -> Result:
+    with loading_torch(progress):
+        from napari_mshan.diagnosis.pipeline import diagnose
+    return diagnose(slide, model, device=device, progress=progress)
+
+
+def explain(
+    result: Result, display: Display, others: Iterable[Result] = (), *, even_invalid: bool = False
+) -> list[LayerData]:
     """Do the costly parts of showing a result, and return its overlays."""
-    if result.attention_maps is None:
+    _ = result.notes
+    if not (result.attention_maps and result.evidence_maps and (result.valid or even_invalid)):
         return []
     _ = result.band_attention
-    overlays = [attention_layer(display, result.attention_maps)]
+    overlays = [
+        layers.overlay_layer(display, layers.ATTENTION, result.attention_maps),
+        layers.overlay_layer(display, layers.EVIDENCE, result.evidence_maps),
+    ]
+    if other := rival(result, others):
+        overlays.insert(
+            0, layers.overlay_layer(display, layers.DISAGREEMENT, disagreement_maps(result, other))
+        )
     for _, options, _ in overlays:
         options["name"] += " (not valid)" * (not result.valid)
     return overlays

@@ -14,7 +14,8 @@ def open_viewer(slide: Slide, device: str | None = None) -> napari.Viewer:
     front, diagnosis = viewer.window.add_plugin_dock_widget(PLUGIN, "Diagnosis")
     if device:
         diagnosis.device.setCurrentText(device)
-    viewer.window.add_plugin_dock_widget(PLUGIN, "Train", tabify=True)
+    for name in ("Spectra", "Worklist", "Train"):
+        viewer.window.add_plugin_dock_widget(PLUGIN, name, tabify=True)
     QTimer.singleShot(0, front.raise_)  # the tabs exist only once events have run
     session_of(viewer).open(slide)
     return viewer

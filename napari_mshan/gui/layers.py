@@ -1,29 +1,35 @@
 """A slide and its overlays as napari layer data. Nothing here touches a viewer."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from napari_mshan.diagnosis.maps import FieldMaps
 from napari_mshan.io.slide import Slide
-from napari_mshan.spectra.display import Display, mosaic
+from napari_mshan.review.overview import EVIDENCE_COLOURS, EVIDENCE_LIMITS
+from napari_mshan.spectra.display import Display, contrast_limits, mosaic
 
 LayerData = tuple[Any, dict[str, Any], str]
 
-COLOUR, BANDS, NAMES, PINNED, ATTENTION = (
-    "Pseudo-RGB",
-    "Bands",
-    "Field names",
-    "Pinned",
-    "Attention",
-)
-VIRIDIS = (
-    (0.27, 0.0, 0.33),
-    (0.23, 0.32, 0.55),
-    (0.13, 0.57, 0.55),
-    (0.37, 0.79, 0.38),
-    (0.99, 0.91, 0.14),
-)
+COLOUR, BANDS, DERIVED, NAMES = "Pseudo-RGB", "Bands", "Derived", "Field names"
+EVIDENCE, ATTENTION, DISAGREEMENT, OUTLINES = "Evidence", "Attention", "Disagreement", "Hotspots"
+POINTS, SHAPES, REGIONS = "Pinned points", "Region", "Sign-off regions"
+PICTURES, OVERLAYS = (COLOUR, BANDS, DERIVED), (EVIDENCE, ATTENTION, DISAGREEMENT)
+STYLES = {
+    EVIDENCE: (EVIDENCE_COLOURS, EVIDENCE_LIMITS),
+    ATTENTION: (
+        (
+            (0.27, 0, 0.33, 0),
+            (0.23, 0.32, 0.55, 0.5),
+            (0.13, 0.57, 0.55, 0.8),
+            (0.37, 0.79, 0.38, 0.9),
+            (0.99, 0.91, 0.14, 1),
+        ),
+        (0, 1),
+    ),
+    DISAGREEMENT: (((0, 0.8, 1, 1), (0, 0, 0, 0), (1, 0, 0.8, 1)), (-1, 1)),
+}
+"""Each overlay's colours and limits. Low values are clear, so that the tissue shows through."""
 
 
 class BandStack:
@@ -103,21 +109,42 @@ def slide_layers(slide: Slide) -> list[LayerData]:
     ]
 
 
-def pinned_layer(display: Display, band: int) -> LayerData:
-    options = placed(
-        display, PINNED, name=display.label(band), contrast_limits=display.limits(band)
-    )
-    return display.band(band), options, "image"
+def picture_layer(
+    display: Display, name: str, picture: np.ndarray, limits: tuple[float, float] | None = None
+) -> LayerData:
+    limits = limits or contrast_limits(picture[::4, ::4])
+    return picture, placed(display, DERIVED, name=name, contrast_limits=limits), "image"
 
 
-def attention_layer(display: Display, maps: FieldMaps) -> LayerData:
-    """Low attention is clear, so that the tissue shows through."""
-    colours = [(*rgb, alpha) for rgb, alpha in zip(VIRIDIS, (0, 0.5, 0.8, 0.9, 1), strict=True)]
+def overlay_layer(display: Display, role: str, maps: Iterable[np.ndarray]) -> LayerData:
+    colours, limits = STYLES[role]
+    colormap = {"colors": colours, "name": f"mshan {role.lower()}"}
     options = placed(
         display,
-        ATTENTION,
-        colormap={"colors": colours, "name": "mshan attention"},
-        contrast_limits=(0, 1),
-        opacity=0.7,
+        role,
+        colormap=colormap,
+        contrast_limits=limits,
+        opacity=0.6,
+        visible=role == EVIDENCE,
     )
     return mosaic(display.slide, maps), options, "image"
+
+
+def outline_layer(display: Display, rings: Iterable[np.ndarray]) -> LayerData:
+    """Rings count from a pixel's corner, and napari from its centre. Vectors draw fast."""
+    segments = [np.stack([ring[:-1] - 0.5, np.diff(ring, axis=0)], axis=1) for ring in rings]
+    options = placed(
+        display, OUTLINES, edge_color="#b00020", edge_width=1.5, vector_style="line", opacity=1
+    )
+    return np.concatenate([np.zeros((0, 2, 2)), *segments]), options, "vectors"
+
+
+def drawing_layer(display: Display, role: str) -> LayerData:
+    if role == POINTS:
+        return None, placed(display, role, ndim=2, size=8, face_color="cyan"), "points"
+    colour = "lime" if role == REGIONS else "cyan"
+    return (
+        None,
+        placed(display, role, ndim=2, face_color="transparent", edge_color=colour, edge_width=3),
+        "shapes",
+    )

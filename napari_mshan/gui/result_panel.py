@@ -1,40 +1,60 @@
-"""A result: the call, the ranked fields and the spectral attention."""
+"""A result: the call, the overlay on show, the hotspots, the fields and the spectral attention."""
 
 from functools import partial
 
-from qtpy.QtWidgets import QListWidget, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QButtonGroup, QListWidget, QRadioButton
 from scipy.special import expit
 
+from napari_mshan.diagnosis.disagreement import disagreement, rival
 from napari_mshan.evaluation.figures import band_attention
+from napari_mshan.gui import layers
+from napari_mshan.gui.hotspot_panel import HotspotPanel
 from napari_mshan.gui.plot import Plot
 from napari_mshan.gui.session import Session
-from napari_mshan.gui.widgets import WARNING, Text, column
+from napari_mshan.gui.widgets import WARNING, Panel, Text, column, row
 from napari_mshan.words import percent
 
+CHOICES = {
+    layers.EVIDENCE: "What speaks for the finding",
+    layers.ATTENTION: "Where the model looked",
+    layers.DISAGREEMENT: "Magenta: only this model finds evidence. Cyan: only the other does",
+    "None": "The tissue alone",
+}
 
-class ResultPanel(QWidget):
+
+class ResultPanel(Panel):
     def __init__(self, session: Session) -> None:
         super().__init__()
         self.session = session
-        self.slide_name = Text()
+        self.slide_name, self.details, self.notes = Text(), Text(), Text(style=WARNING)
         self.call = Text(style="font-size: 15px; font-weight: bold;")
-        self.details = Text()
-        self.notes = Text(style=WARNING)
-        self.ranking_title = Text()
-        self.ranking = QListWidget()
-        self.ranking.setFixedHeight(96)
+        self.second_opinion, self.ranking_title = Text(), Text()
+        self.overlays, group = {name: QRadioButton(name) for name in CHOICES}, QButtonGroup(self)
+        for name, choice in self.overlays.items():
+            group.addButton(choice)
+            choice.setToolTip(CHOICES[name])
+            choice.clicked.connect(
+                lambda _=False, role=name: session.stage.show_only(role, layers.OVERLAYS)
+            )
+        self.hotspots, self.ranking = HotspotPanel(session.tour), QListWidget()
+        self.ranking.setFixedHeight(80)
         self.ranking.currentRowChanged.connect(self._fly)
         self.ranking.itemClicked.connect(lambda item: self._fly(self.ranking.row(item)))
-        self.spectrum = Plot(session.viewer, 140)
-        self.findings = column(self.ranking_title, self.ranking, self.spectrum)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        for part in (self.slide_name, self.call, self.details, self.notes, self.findings):
-            layout.addWidget(part)
+        self.spectrum = Plot(session.viewer, 130)
+        choices = row(*(self.overlays[name] for name in CHOICES if name != layers.DISAGREEMENT))
+        self.findings = column(
+            choices,
+            self.second_opinion,
+            self.overlays[layers.DISAGREEMENT],
+            self.hotspots,
+            self.ranking_title,
+            self.ranking,
+            self.spectrum,
+        )
+        self.lay_out(self.slide_name, self.call, self.details, self.notes, self.findings)
 
-    def refresh(self, explained: bool) -> None:
-        """`explained` says whether the result's overlays are on show."""
-        result = self.session.result
+    def refresh(self) -> None:
+        result, explained = self.session.result, self.session.explained
         self.slide_name.say(
             f"{result.slide.name}, by the model {result.model.name}" if result else ""
         )
@@ -51,23 +71,28 @@ class ResultPanel(QWidget):
             and result.band_attention is not None
         ):
             return
-        self.ranking_title.say(
-            "Fields, most suspicious first" + " (NOT VALID)" * (not result.valid)
+        other, mark = (
+            rival(result, self.session.results.values()),
+            " (NOT VALID)" * (not result.valid),
         )
+        self.second_opinion.say(disagreement(result, other) if other else "")
+        self.overlays[layers.DISAGREEMENT].setVisible(other is not None)
+        self.overlays[layers.EVIDENCE].setChecked(True)
+        self.ranking_title.say("Fields, most suspicious first" + mark)
         for index in result.ranking:
             chance = f":  {percent(expit(result.field_scores[index]))}" * result.valid
             self.ranking.addItem(result.slide.fields[index].name + chance)
-        title = "Spectral attention" + " (NOT VALID)" * (not result.valid)
+        bands = result.model.card.optics.bands
         self.spectrum.plot(
             partial(
                 band_attention,
-                bands=result.model.card.optics.bands,
+                bands=bands,
                 weights=result.band_attention,
-                title=title,
+                title="Spectral attention" + mark,
             )
         )
 
-    def _fly(self, row: int) -> None:
-        if row >= 0 and (result := self.session.result):
-            field = result.slide.fields[result.ranking[row]]
-            self.session.fly_to(field.origin, field.shape[1:])
+    def _fly(self, place: int) -> None:
+        if place >= 0 and (result := self.session.result):
+            field = result.slide.fields[result.ranking[place]]
+            self.session.stage.fly_to(field.origin, field.shape[1:])

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import gc
-import re
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import pint
-from napari.layers import Layer
-from qtpy.QtCore import QObject, QTimer, Signal
+from qtpy.QtCore import QObject, Signal
 
 from napari_mshan.gui import layers
 from napari_mshan.gui.layers import LayerData
+from napari_mshan.gui.stage import Stage
 from napari_mshan.gui.tasks import Runner
+from napari_mshan.gui.tour import HotspotTour
 from napari_mshan.io.slide import Slide, StrPath, open_slide
 from napari_mshan.progress import Progress
 from napari_mshan.spectra.display import Display
@@ -25,7 +24,6 @@ if TYPE_CHECKING:
 
     from napari_mshan.diagnosis.result import Result
 
-MARGIN = 0.12
 _SESSIONS: weakref.WeakKeyDictionary[Viewer, Session] = weakref.WeakKeyDictionary()
 
 
@@ -42,140 +40,122 @@ class Session(QObject):
     slide_changed = Signal()
     result_changed = Signal()
     band_changed = Signal()
+    blind_changed = Signal()
     model_offered = Signal(str)
 
     def __init__(self, viewer: Viewer) -> None:
         super().__init__()
         self.viewer = weakref.proxy(viewer)
+        self.stage, self.opener = Stage(self.viewer, self), Runner(self)
+        self.tour = HotspotTour(self.stage, self)
         self.display: Display | None = None
         self.slide: Slide | None = None
         self.result: Result | None = None
+        self.results: dict[str, Result] = {}
+        """This slide's results so far, by their model's checksum."""
+        self.request: tuple[StrPath, dict[str, Any]] | None = None
+        """What was last asked to open, and how, whether or not it opened."""
+        self.options: dict[str, Any] = {}
+        """How the current slide was opened."""
         self.offered: list[str] = []
-        self.opener = Runner(self)
-        self._band = 0
-        self._collector = QTimer(self, singleShot=True, interval=3000, timeout=lambda: gc.collect())
+        self.band = 0
+        self._hides: Callable[[Slide], bool] | None = None
         viewer.layers.events.inserted.connect(self._on_inserted)
         viewer.layers.events.removed.connect(self._on_removed)
         viewer.dims.events.current_step.connect(self._on_step)
-        if earlier := [
-            layer for layer in viewer.layers if layer.metadata.get("role") == layers.NAMES
-        ]:
+        if earlier := self.stage.layers(layers.NAMES):
             self._adopt(earlier[-1].metadata["display"])
 
     def open(
         self, source: StrPath | Slide, then: Callable[[], None] | None = None, **options: Any
     ) -> None:
         """Read a slide in the background, then show it."""
+        self.request = (source.path if isinstance(source, Slide) else source, options)
 
         def read(_: Progress) -> list[LayerData]:
             pint.get_application_registry()("µm")  # napari's units take long to load at first
-            return layers.slide_layers(
+            found = layers.slide_layers(
                 source if isinstance(source, Slide) else open_slide(source, **options)
             )
+            found[0][1]["metadata"]["options"] = options
+            return found
 
         def show(found: list[LayerData]) -> Iterator[None]:
             self._adopt(None)
-            for data in found:
-                yield
-                self.viewer.add_layer(Layer.create(*data))
-                if data is found[0]:
-                    self.viewer.reset_view(margin=MARGIN)
-                    # Each of these is slow the first time that it shows.
-                    for name in ("text", "scale_bar"):
-                        yield
-                        getattr(self.viewer.canvas.overlays, name).visible = True
+            yield from self.stage.enter(found)
             if then:
                 then()
 
         self.opener.start(read, show)
 
-    def add(self, data: LayerData) -> Layer:
-        """Add a layer at the current scale."""
-        layer = Layer.create(*data)
-        self._rescale(layer)
-        return self.viewer.add_layer(layer)
+    @property
+    def hidden(self) -> bool:
+        """Whether blind review keeps the model's answer for this slide from view."""
+        return bool(self.slide and self._hides and self._hides(self.slide))
 
-    def layer(self, role: str) -> Layer | None:
-        return next((own for own in self._own_layers() if own.metadata["role"] == role), None)
+    def blind(self, hides: Callable[[Slide], bool] | None) -> None:
+        self._hides = hides
+        if self.hidden and self.result:
+            self.set_result(None)
+        self.blind_changed.emit()
 
-    def set_result(self, result: Result | None, overlays: list[LayerData] | None = None) -> None:
-        for _ in self.showing(result, overlays):
+    def set_result(self, result: Result | None) -> None:
+        """Show a result with no overlays."""
+        for _ in self.showing(result, []):
             pass
 
-    def showing(
-        self, result: Result | None, overlays: list[LayerData] | None = None
-    ) -> Iterator[None]:
-        """`set_result` in steps, between which the window can draw."""
-        self._remove([layer for layer in self._own_layers() if layer.metadata.get("overlay")])
+    def showing(self, result: Result | None, overlays: list[LayerData]) -> Iterator[None]:
+        """Show a result in steps, between which the window can draw."""
+        if result and (self.hidden or result.slide is not self.slide):
+            return
+        self.tour.clear()
+        self.stage.remove(self.stage.layers(*layers.OVERLAYS))
         self.result = result
-        for data in overlays or []:
-            data[1]["metadata"]["overlay"] = True
-            layer = self.add(data)
+        self.stage.caption(self.slide, bool(result and result.model.card.simulated))
+        for data in overlays:
+            layer = self.stage.add(data)
             yield
-            layer.colorbar.visible = True
+            layer.colorbar.visible = layer.metadata["role"] != layers.DISAGREEMENT
             yield
-        self._caption()
+            if self.result is not result:
+                return
+        if result:
+            self.results[result.model.checksum] = result
         self.result_changed.emit()
+        if result and result.valid and self.display:
+            yield
+            if self.result is result:
+                self.tour.begin(result, self.display)
+
+    @property
+    def explained(self) -> bool:
+        """Whether the result's overlays are in the viewer."""
+        return bool(self.stage.layers(layers.EVIDENCE))
 
     def set_pixel_size(self, micrometres: float | None) -> None:
         """The size bears on the call, so the result goes."""
         if self.slide and micrometres != self.slide.pixel_size:
-            self.slide = replace(self.slide, pixel_size=micrometres)
+            self.slide, self.results = replace(self.slide, pixel_size=micrometres), {}
+            self.options = self.options | {"pixel_size": micrometres}
             self.set_result(None)
-            self._fit_view()
+            self.stage.set_scale(micrometres)
             self.slide_changed.emit()
 
     def offer_model(self, source: str) -> None:
         self.offered.append(source)
         self.model_offered.emit(source)
 
-    @property
-    def explained(self) -> bool:
-        """Whether the result's overlays are in the viewer."""
-        return any(layer.metadata.get("overlay") for layer in self._own_layers())
-
-    @property
-    def band(self) -> int:
-        return self._band
-
     def show_band(self, band: int) -> None:
-        if layer := self.layer(layers.BANDS):
+        for layer in self.stage.layers(layers.BANDS):
             self.viewer.dims.set_point(self.viewer.dims.ndim - 3, band)
             layer.visible = True
 
-    def show_colour(self) -> None:
-        for layer in self._own_layers():
-            if layer.metadata["role"] in (layers.COLOUR, layers.BANDS, layers.PINNED):
-                layer.visible = layer.metadata["role"] == layers.COLOUR
-
     def pin_band(self) -> None:
-        """Keep the slider's band as a layer, beneath the names and overlays."""
         if self.display:
-            self.add_picture(layers.pinned_layer(self.display, self._band))
-
-    def add_picture(self, data: LayerData) -> None:
-        stack, names = self.viewer.layers, self.layer(layers.NAMES)
-        layer = self.add(data)
-        if names:
-            stack.move(stack.index(layer), stack.index(names))
-
-    def fly_to(self, top_left: tuple[float, float], size: tuple[float, float]) -> None:
-        """Fill the canvas with a rectangle, given in the mosaic's pixels."""
-        scale = (self.slide and self.slide.pixel_size) or 1.0
-        camera, canvas = self.viewer.scene.camera, self.viewer.canvas.size
-        camera.center = tuple(
-            (start + side / 2 - 0.5) * scale for start, side in zip(top_left, size, strict=True)
-        )
-        camera.zoom = 0.9 * min(
-            room / (side * scale) for room, side in zip(canvas, size, strict=True)
-        )
-
-    def _own_layers(self) -> list[Layer]:
-        return [
-            layer
-            for layer in self.viewer.layers
-            if isinstance(layer.metadata.get("display"), Display)
-        ]
+            picture, limits = self.display.band(self.band), self.display.limits(self.band)
+            self.stage.add_picture(
+                layers.picture_layer(self.display, self.display.label(self.band), picture, limits)
+            )
 
     def _on_inserted(self, event: Any) -> None:
         tag = event.value.metadata
@@ -184,79 +164,44 @@ class Session(QObject):
             self._adopt(tag["display"])
 
     def _on_removed(self) -> None:
-        if self.display and not (self.layer(layers.COLOUR) or self.layer(layers.BANDS)):
+        if self.display and not self.stage.layers(layers.COLOUR, layers.BANDS):
+            # napari may be emptying the list, so the slide's other layers are left to it.
             self.display = self.slide = self.result = None
-            self._caption()
+            self.tour.clear(remove_layer=False)
+            self.stage.caption(None)
             self.slide_changed.emit()
             self.result_changed.emit()
 
     def _adopt(self, display: Display | None) -> None:
         self.display = self.slide = None
-        self._remove([own for own in self._own_layers() if own.metadata["display"] is not display])
-        for layer in self._own_layers():  # napari numbered the names while the last slide had them
-            layer.name = re.sub(r" \[\d+\]$", "", layer.name)
-        if display and self.layer(layers.BANDS):
-            self._band = display.default_rgb[1]
-            self.viewer.dims.set_point(self.viewer.dims.ndim - 3, self._band)
-        self.display, self.slide = display, display.slide if display else None
-        self.set_result(None)
+        self.stage.keep_only(display)
+        self.results = {}
+        self.options = next(
+            (own.metadata.get("options", {}) for own in self.stage.layers(layers.COLOUR)), {}
+        )
         if display:
-            self._label_band(display)
-            self._fit_view()
+            self.band = display.default_rgb[1]
+            for layer in self.stage.layers(layers.BANDS):
+                self.viewer.dims.set_point(self.viewer.dims.ndim - 3, self.band)
+                # napari sizes the slider's label only when the axes are laid out anew.
+                self.stage.label_slider(layer, display.label(display.count - 1))
+                self.viewer.dims.events.order(value=self.viewer.dims.order)
+                self.stage.label_slider(layer, display.label(self.band))
+            self.display, self.slide = display, display.slide
+            self.stage.set_scale(display.slide.pixel_size)
+        self.set_result(None)
         self.slide_changed.emit()
 
-    def _remove(self, unwanted: list[Layer]) -> None:
-        """napari collects garbage after each layer, which takes long once torch is loaded."""
-        if unwanted:
-            gc.freeze()
-            try:
-                for layer in unwanted:
-                    self.viewer.layers.remove(layer)
-            finally:
-                gc.unfreeze()
-            self._collector.start()
-
-    def _rescale(self, layer: Layer) -> None:
-        if self.slide:
-            wanted = layers.scaled(self.slide.pixel_size, layer.ndim)
-            is_pixels = str(layer.units[-1]) == "pixel"
-            if tuple(layer.scale) != wanted["scale"] or is_pixels == bool(self.slide.pixel_size):
-                layer.scale, layer.units = wanted["scale"], wanted["units"]
-
-    def _fit_view(self) -> None:
-        for layer in self._own_layers():
-            self._rescale(layer)
-        self.viewer.canvas.overlays.scale_bar.visible = bool(self.slide and self.slide.pixel_size)
-        self.viewer.reset_view(margin=MARGIN)
-
-    def _caption(self) -> None:
-        slide, result, text = self.slide, self.result, self.viewer.canvas.overlays.text
-        lines = [slide.name + " (simulated)" * slide.simulated] if slide else []
-        if result and result.model.card.simulated:
-            lines.append("demonstration model")
-        text.update(
-            {
-                "text": ", ".join(lines),
-                "visible": bool(slide),
-                "font_size": 12,
-                "position": "top_left",
-            }
-        )
-
     def _on_step(self) -> None:
-        layer, dims = self.layer(layers.BANDS), self.viewer.dims
-        if not (self.display and layer and dims.ndim >= 3):
-            return
-        band = min(max(round(dims.point[-3]), 0), self.display.count - 1)
-        if band != self._band:
-            self._band = band
-            layer.contrast_limits = layer.contrast_limits_range = self.display.limits(band)
-            if not layer.visible:  # or the slider would seem to do nothing
-                layer.visible = True
-            self._label_band(self.display)
-            self.band_changed.emit()
-
-    def _label_band(self, display: Display) -> None:
-        if layer := self.layer(layers.BANDS):
-            layer.axis_labels = (display.label(self._band), "y", "x")
-            self.viewer.dims.set_axis_label(self.viewer.dims.ndim - 3, display.label(self._band))
+        for layer in self.stage.layers(layers.BANDS):
+            if (
+                self.display
+                and (band := min(max(round(self.viewer.dims.point[-3]), 0), self.display.count - 1))
+                != self.band
+            ):
+                self.band = band
+                layer.contrast_limits = layer.contrast_limits_range = self.display.limits(band)
+                if not layer.visible:  # or the slider would seem to do nothing
+                    layer.visible = True
+                self.stage.label_slider(layer, self.display.label(band))
+                self.band_changed.emit()

@@ -1,48 +1,113 @@
-"""Opening a slide, and how it is shown."""
+"""Opening a slide, what was found in it, and what its files do not say."""
 
+from functools import partial
 from pathlib import Path
 
-from qtpy.QtWidgets import QDoubleSpinBox, QFileDialog, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QComboBox, QDoubleSpinBox, QFileDialog, QLineEdit
+from superqt import QCollapsible
 
+from napari_mshan.gui import layers
 from napari_mshan.gui.session import Session
-from napari_mshan.gui.widgets import Text, button, column, row
+from napari_mshan.gui.tasks import Runner
+from napari_mshan.gui.widgets import WARNING, Panel, Text, button, column, row
 from napari_mshan.spectra.description import describe
+from napari_mshan.spectra.quality import quality_findings
+
+HINTS = {
+    "white": ("White", "found beside the slide"),
+    "dark": ("Dark", "found beside the slide"),
+    "wavelengths": ("Wavelengths", "a file, or 400:1000"),
+    "scale": ("Value of clear glass", "from the header"),
+}
 
 
-class SlidePanel(QWidget):
+class SlidePanel(Panel):
     def __init__(self, session: Session) -> None:
         super().__init__()
-        self.session = session
+        self.session, self.checker = session, Runner(self)
         self.open_slide = button("Open slide", self._choose_folder, "A folder of fields")
         self.open_cube = button("Open cube", self._choose_file, "One field")
-        self.about = Text()
+        self.about, self.quality = Text(), Text(style=WARNING)
+        self.checker.failed.connect(self.quality.say)
         self.pixel_size = QDoubleSpinBox(decimals=3, maximum=1000, singleStep=0.05, suffix=" µm")
         self.pixel_size.setSpecialValueText("not stated")
         self.pixel_size.setKeyboardTracking(False)
-        self.pixel_size.valueChanged.connect(self._set_pixel_size)
-        self.colour = button("Colour", session.show_colour, "Back to the pseudo-RGB picture")
+        self.pixel_size.valueChanged.connect(lambda size: session.set_pixel_size(size or None))
+        colour = partial(session.stage.show_only, layers.COLOUR, layers.PICTURES)
+        self.colour = button("Colour", colour, "Back to the pseudo-RGB picture")
         self.pin = button("Pin band", session.pin_band, "Keep the slider's band as a layer")
-        self.controls = column(row("Pixel size", self.pixel_size), row(self.colour, self.pin))
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        for part in (row(self.open_slide, self.open_cube), self.about, self.controls):
-            layout.addWidget(part)
+        self.band_axis = QComboBox()
+        self.band_axis.addItems(["automatic", "first", "middle", "last"])
+        self.given = {name: QLineEdit(placeholderText=hint) for name, (_, hint) in HINTS.items()}
+        self.reopen = button("Open again with these", self._reopen)
+        self.details = QCollapsible("Pixel size and file options")
+        rows = [
+            row(
+                HINTS[name][0],
+                line,
+                *[button("Choose", partial(self._choose_for, line))] * (name != "scale"),
+            )
+            for name, line in self.given.items()
+        ]
+        self.details.addWidget(
+            column(
+                row("Pixel size", self.pixel_size),
+                row("Band axis", self.band_axis),
+                *rows,
+                self.reopen,
+            )
+        )
+        self.lay_out(
+            row(self.open_slide, self.open_cube),
+            row(self.colour, self.pin),
+            self.about,
+            self.quality,
+            self.details,
+        )
 
     def refresh(self) -> None:
         slide = self.session.slide
         self.about.say(
-            *(describe(slide)[:-1] if slide else ["Open a slide, or drop its folder here."])
+            *(describe(slide)[1:-1] if slide else ["Open a slide, or drop its folder here."])
         )
-        self.controls.setVisible(slide is not None)
+        for control in (self.colour, self.pin, self.pixel_size):
+            control.setEnabled(slide is not None)
         self.pixel_size.blockSignals(True)
         self.pixel_size.setValue((slide and slide.pixel_size) or 0)
         self.pixel_size.blockSignals(False)
+        self.band_axis.setCurrentText(self.session.options.get("band_axis", "automatic"))
+        for name, line in self.given.items():
+            line.setText(str(self.session.options.get(name, "")))
+        self.quality.say()
+        self.checker.cancel()
+        if slide:
+            self.session.request = (slide.path, self.session.options)
+            self.checker.start(
+                partial(quality_findings, slide), lambda found: self.quality.say(*found)
+            )
 
-    def _set_pixel_size(self, micrometres: float) -> None:
-        self.session.set_pixel_size(micrometres or None)
+    def ask_about(self, failure: str) -> None:
+        """Where a slide did not open for want of an answer, show the place to give it."""
+        if "Give the band axis" in failure or "choose one" in failure:
+            self.details.expand(animate=False)
+
+    def _reopen(self) -> None:
+        if self.session.request:
+            options = {name: line.text().strip() for name, line in self.given.items()}
+            options["band_axis"] = self.band_axis.currentText() * bool(
+                self.band_axis.currentIndex()
+            )
+            path, before = self.session.request
+            chosen = {name: value for name, value in options.items() if value}
+            self.session.open(path, pixel_size=before.get("pixel_size"), **chosen)
 
     def _start(self) -> str:
         return str(self.session.slide.path.parent if self.session.slide else Path.cwd())
+
+    def _choose_for(self, line: QLineEdit) -> None:
+        line.setText(
+            QFileDialog.getOpenFileName(self, "Choose a file", self._start())[0] or line.text()
+        )
 
     def _choose_folder(self) -> None:
         if folder := QFileDialog.getExistingDirectory(self, "Open a slide's folder", self._start()):

@@ -20,7 +20,7 @@ from napari_mshan.gui.settings_form import SettingsForm
 from napari_mshan.gui.tasks import Runner
 from napari_mshan.gui.trainer import Trainer
 from napari_mshan.gui.widgets import WARNING, Bar, Dock, Text, button, device_box, row
-from napari_mshan.io.cohort import draft_cohort
+from napari_mshan.io.discovery import draft_cohort
 from napari_mshan.io.tables import read_table
 from napari_mshan.runs import Run
 from napari_mshan.settings import make_settings

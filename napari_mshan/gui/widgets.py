@@ -63,10 +63,11 @@ class Bar(QProgressBar):
         self.setFormat(f"{stage}: %p%")
 
 
-def button(text: str, action: Callable[[], object], tip: str = "") -> QPushButton:
+def button(text: str, action: Callable[[], object] | None = None, tip: str = "") -> QPushButton:
     pushed = QPushButton(text)
     pushed.setToolTip(tip)
-    pushed.clicked.connect(lambda: action())
+    if action:
+        pushed.clicked.connect(lambda: action())
     return pushed
 
 
@@ -82,19 +83,29 @@ def row(*parts: QWidget | str) -> QWidget:
     layout = QHBoxLayout(holder)
     layout.setContentsMargins(0, 0, 0, 0)
     for part in parts:
+        if isinstance(part, QComboBox):  # or its longest entry would widen the dock
+            part.setMinimumWidth(70)
+            part.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
         layout.addWidget(
             QLabel(part) if isinstance(part, str) else part, stretch=not isinstance(part, str)
         )
     return holder
 
 
+class Panel(QWidget):
+    """A column of controls."""
+
+    def lay_out(self, *parts: QWidget) -> None:
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.setSpacing(4)
+        for part in parts:
+            layout.addWidget(part)
+
+
 def column(*parts: QWidget) -> QWidget:
-    holder = QWidget()
-    layout = QVBoxLayout(holder)
-    layout.setContentsMargins(0, 0, 0, 0)
-    layout.setSpacing(5)
-    for part in parts:
-        layout.addWidget(part)
+    holder = Panel()
+    holder.lay_out(*parts)
     return holder
 
 

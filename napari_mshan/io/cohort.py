@@ -6,15 +6,11 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from napari_mshan.errors import InputError, naming
-from napari_mshan.io.folders import entries, find_fields
-from napari_mshan.io.formats import ARRAYS, is_ours
-from napari_mshan.io.labels import meaning
-from napari_mshan.io.reading import Reading
-from napari_mshan.io.references import role_of
+from napari_mshan.errors import InputError
 from napari_mshan.io.slide import Slide, StrPath, open_slide
-from napari_mshan.io.tables import from_text, readings, write_table
+from napari_mshan.io.tables import from_text, readings
 from napari_mshan.progress import Progress, counted
 
 REQUIRED = ("slide", "patient", "label")
@@ -55,17 +51,19 @@ class Cohort:
         header = path.with_name(path.name + ".hdr") if path.name else path
         return header if not path.exists() and header.exists() else path
 
+    def options(self, row: Row) -> dict[str, Any]:
+        """A row's optional columns, for `open_slide`."""
+        given = {
+            key: getattr(row, key)
+            for key in ("white", "dark", "band_axis", "wavelengths", "scale")
+            if getattr(row, key)
+        }
+        ranged = re.fullmatch(r"[\d.\s]+:[\d.\s]+", row.wavelengths)
+        files = given.keys() & {"white", "dark", "" if ranged else "wavelengths"}
+        return given | {key: str(self.locate(given[key])) for key in files}
+
     def open(self, row: Row, pixel_size: float | None = None) -> Slide:
-        white, dark = (self.locate(cell) if cell else None for cell in (row.white, row.dark))
-        ranged = not row.wavelengths or re.fullmatch(r"[\d.\s]+:[\d.\s]+", row.wavelengths)
-        slide = open_slide(
-            self.locate(row.slide),
-            white=white,
-            dark=dark,
-            band_axis=row.band_axis or None,
-            wavelengths=(row.wavelengths or None) if ranged else self.locate(row.wavelengths),
-            scale=row.scale or None,
-        )
+        slide = open_slide(self.locate(row.slide), **self.options(row))
         return slide if slide.pixel_size else replace(slide, pixel_size=pixel_size)
 
     def open_all(
@@ -99,19 +97,20 @@ class Cohort:
         return InputError(f"{self.path}: {count}:" + "".join(f"\n  {line}" for line in problems))
 
 
-def read_cohort(path: StrPath) -> Cohort:
+def read_cohort(path: StrPath, required: Sequence[str] = REQUIRED) -> Cohort:
     path = Path(path).expanduser().absolute()
     if path.is_dir() and (path / "cohort.csv").exists():
         path /= "cohort.csv"
     if path.is_dir():
         raise InputError(f"{path}: a folder with no cohort.csv; `mshan cohort FOLDER` writes one")
-    table, start, columns = _find_header(path)
+    table, start, columns = _find_header(path, required)
     rows, problems = [], []
     for line, cells in enumerate(table[start + 1 :], start + 2):
         values = {name: _clean(cells[i]) if i < len(cells) else "" for name, i in columns.items()}
         if not any(values.values()) or cells == table[start]:
             continue
-        problems += [f"row {line}: the {name} is empty" for name in REQUIRED if not values[name]]
+        values = dict.fromkeys(REQUIRED, "") | values
+        problems += [f"row {line}: the {name} is empty" for name in required if not values[name]]
         if "".join(cells[len(table[start]) :]).strip():
             problems.append(
                 f"row {line}: it has more cells than the header; quote any comma in a name"
@@ -126,59 +125,9 @@ def read_cohort(path: StrPath) -> Cohort:
     return Cohort(path, tuple(rows), (*problems, *_split_problems(rows)))
 
 
-def draft_cohort(folder: Path) -> tuple[Path, int]:
-    """Write `cohort.csv` for a folder of slides, and return it with the number of slides.
-
-    A subfolder named for a class gives the label. Patients are left for the user to fill in: a
-    guess could put one person on both sides of a split.
-    """
-    table = folder / "cohort.csv"
-    if table.exists():
-        raise InputError(f"{table}: this table exists already, and was left as it is")
-    with naming(folder):
-        slides = _slides_under(folder, depth=3)
-    if not slides:
-        raise InputError(f"{folder}: no slides were found in this folder")
-    relative = [slide.relative_to(folder) for slide in slides]
-    labels = [
-        next((part for part in path.parts[:-1] if _class_named(part)), "") for path in relative
-    ]
-    write_table(
-        table,
-        REQUIRED,
-        [(p.as_posix(), "", label) for p, label in zip(relative, labels, strict=True)],
-    )
-    return table, len(slides)
-
-
-def _slides_under(folder: Path, depth: int) -> list[Path]:
-    """Folders that open as one slide, and loose cubes in `folder` or in one named for a class."""
-    found = []
-    for path in entries(folder):
-        if role_of(path.name) or path.name == "runs":
-            continue
-        if not path.is_dir():
-            found += [path] * (path.suffix.lower() in (".hdr", *ARRAYS) and is_ours(path))
-        elif not _class_named(path.name) and _is_slide(path):
-            found.append(path)
-        elif depth:
-            found += _slides_under(path, depth - 1)
-    return found
-
-
-def _class_named(name: str) -> bool:
-    return name[0].isalpha() and bool(meaning(name))
-
-
-def _is_slide(folder: Path) -> bool:
-    """A broken slide counts too, so that checking the table reports it."""
-    try:
-        return bool(find_fields(folder, Reading()))
-    except InputError:
-        return any(path.is_file() and is_ours(path) for path in entries(folder))
-
-
-def _find_header(path: Path) -> tuple[list[list[str]], int, dict[str, int]]:
+def _find_header(
+    path: Path, required: Sequence[str]
+) -> tuple[list[list[str]], int, dict[str, int]]:
     """The reading of the file that has a header row, that row, and each column's position."""
     closest: dict[str, int] = {}
     for table in readings(path):
@@ -186,12 +135,12 @@ def _find_header(path: Path) -> tuple[list[list[str]], int, dict[str, int]]:
             names = [re.sub(r"[\W_]", "", cell.casefold()) for cell in cells]
             columns = {ALIASES[name]: i for i, name in enumerate(names) if name in ALIASES}
             columns |= {name: i for i, name in enumerate(names) if name in COLUMNS}
-            if set(REQUIRED) <= set(columns):
+            if set(required) <= set(columns):
                 if twice := [name for name in columns if names.count(names[columns[name]]) > 1]:
                     raise InputError(f"{path}: the column '{twice[0]}' appears twice")
                 return table, start, columns
             closest = max(closest, columns, key=len)
-    missing = ", ".join(name for name in REQUIRED if name not in closest)
+    missing = ", ".join(name for name in required if name not in closest)
     raise InputError(
         f"{path}: a cohort table needs the columns slide, patient and label; missing: {missing}"
     )

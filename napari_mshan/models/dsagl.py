@@ -7,9 +7,13 @@ from torch.nn import functional as F
 from napari_mshan.models.network import Batch, Encoding, Maps, Phase, Prediction, Tiles
 from napari_mshan.models.pseudo_labels import hybrid_loss, pseudo_labels
 from napari_mshan.models.scan import Mamba
-from napari_mshan.models.tiled import TiledNetwork, block, convolutional_stem
+from napari_mshan.models.tiled import TiledNetwork, block, cell_evidence, convolutional_stem
 from napari_mshan.settings import Settings
 
+CORRECTION = 0.1
+"""The most, in logits, by which the default teacher moves a student's score."""
+OFFSET_GAIN = 30.0
+"""The teacher takes few steps, so its bias takes long ones."""
 SHORTLIST, TEACHER_BAG, TEACHER_RATE = 8, 16, 0.1
 """The default teacher pools its best tiles, learns from small bags, and takes small steps."""
 
@@ -102,6 +106,9 @@ class DSAGL(TiledNetwork):
         self.teacher = nn.Sequential(
             FASA(wide) if settings.fasa else nn.Identity(), nn.Conv2d(wide, classes - 1, 1)
         )
+        if settings.student and not self.literal:
+            nn.init.zeros_(self.teacher[1].get_parameter("weight"))
+        self.offset = nn.Parameter(torch.zeros(classes - 1))
         self.student = nn.Conv2d(wide, classes - 1, 1) if settings.student else None
 
     def encode(self, pixels: Tensor) -> Encoding:
@@ -111,7 +118,7 @@ class DSAGL(TiledNetwork):
         scores, student = teacher.mean((2, 3)), cells.mean((2, 3))
         if self.student and not self.literal:
             # A few hundred bag labels cannot train a scorer, but they can correct one.
-            scores = scores + student.detach()
+            scores = student.detach() + CORRECTION * scores.tanh()
         return Encoding(
             torch.cat([scores, student], dim=1).unflatten(0, (len(pixels), -1)),
             cells,
@@ -128,7 +135,8 @@ class DSAGL(TiledNetwork):
             ranked = ranked.masked_fill(
                 ranked < ranked.topk(SHORTLIST, dim=1).values[:, -1:], -torch.inf
             )
-        return Prediction(F.pad((ranked.softmax(1) * scores).sum(1), (1, 0)), {})
+        pooled = (ranked.softmax(1) * scores).sum(1)
+        return Prediction(F.pad(pooled + OFFSET_GAIN * self.offset, (1, 0)), {})
 
     def field_logits(self, tiles: Tiles) -> Tensor:
         student = tiles.values.chunk(2, dim=2)[1]
@@ -139,8 +147,7 @@ class DSAGL(TiledNetwork):
         cells = encoding.features
         bias = (self.student or self.teacher[1]).get_parameter("bias")[:, None, None]
         cam = (cells - bias).relu().amax(1, keepdim=True)
-        # A cell is evidence only as far as its whole tile is.
-        evidence = torch.minimum(cells, cells.mean((2, 3), keepdim=True))
+        evidence = cell_evidence(cells, cells.mean((2, 3), keepdim=True))
         return Maps(
             (self.paste(cam, encoding.shape)[:, 0] / 8).tanh(), self.paste(evidence, encoding.shape)
         )
@@ -159,7 +166,9 @@ class DSAGL(TiledNetwork):
         )
         teacher = Phase("bags", self.teacher_loss, without(self.student), span=first)
         if not self.literal and self.settings.alternation == "alternating":
-            teacher = teacher._replace(bag_size=TEACHER_BAG, rate=TEACHER_RATE)
+            teacher = teacher._replace(
+                bag_size=TEACHER_BAG, rate=TEACHER_RATE, own_statistics=False
+            )
         return [
             teacher,
             Phase("tiles", self.student_loss, without(self.teacher), self.targets, second),
@@ -173,16 +182,36 @@ class DSAGL(TiledNetwork):
 
     def student_loss(self, batch: Batch) -> Tensor:
         assert self.student
-        maps = (self.encoder(self.cut(self.pixels(stack))) for stack in batch.stacks)
-        scores = torch.cat(
-            [self.student(own.mean((2, 3), keepdim=True)).flatten(1) for own in maps]
+        targets = torch.empty_like(batch.targets[:, 0]).index_copy_(
+            0, batch.slots[:, 0], batch.targets[:, 0]
         )
-        return self._tile_loss(scores[batch.slots], batch) + self.sparsity(batch.progress)
+        scores, blends = [], []
+        for stack, own in zip(
+            batch.stacks, targets.split(list(map(len, batch.stacks))), strict=True
+        ):
+            if (
+                self.settings.mixup
+            ):  # a blend cannot be learnt by heart, and nor can its wrong label
+                share = (self.settings.mixup * torch.rand(len(stack), 1)).to(stack.device)
+                stack, own = (
+                    stack.lerp(stack.roll(1, 0), share[..., None, None]),
+                    own.lerp(own.roll(1, 0), share),
+                )
+            scores.append(
+                self.student(
+                    self.encoder(self.cut(self.pixels(stack))).mean((2, 3), keepdim=True)
+                ).flatten(1)
+            )
+            blends.append(own)
+        return hybrid_loss(
+            torch.cat(scores).float(), torch.cat(blends), self.settings
+        ) + self.sparsity(batch.progress)
 
     def joint_loss(self, batch: Batch) -> Tensor:
         tiles, mask = self.bags(batch)
-        return self._bag_loss(tiles, mask, batch) + self._tile_loss(
-            tiles[:, :, 0].chunk(2, dim=2)[1], batch
+        present, student = batch.slots >= 0, tiles[:, :, 0].chunk(2, dim=2)[1]
+        return self._bag_loss(tiles, mask, batch) + hybrid_loss(
+            student[present].float(), batch.targets[present], self.settings
         )
 
     def _bag_loss(self, tiles: Tensor, mask: Tensor, batch: Batch) -> Tensor:
@@ -192,7 +221,3 @@ class DSAGL(TiledNetwork):
         return F.binary_cross_entropy_with_logits(
             logits[:, 1:].float(), truth, batch.weights[:, None]
         )
-
-    def _tile_loss(self, scores: Tensor, batch: Batch) -> Tensor:
-        present = batch.slots >= 0
-        return hybrid_loss(scores[present].float(), batch.targets[present], self.settings)

@@ -1,7 +1,9 @@
 """A trained model, and its one safetensors file."""
 
+import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 
@@ -52,6 +54,7 @@ class Model:
     domain: Domain
     network: Network
     name: str = "model"
+    file_checksum: str = ""
 
     @property
     def classes(self) -> list[str]:
@@ -64,7 +67,15 @@ class Model:
     def has_seen(self, slide: Slide) -> bool:
         return not set(self.card.trained_on).isdisjoint(f.fingerprint for f in slide.fields)
 
+    @cached_property
+    def checksum(self) -> str:
+        """The SHA-256 of the model's file."""
+        return self.file_checksum or hashlib.sha256(self._content()).hexdigest()
+
     def save(self, path: Path) -> None:
+        write_whole(path, self._content())
+
+    def _content(self) -> bytes:
         tensors = {
             f"network.{key}": value.cpu().contiguous()
             for key, value in self.network.state_dict().items()
@@ -74,7 +85,7 @@ class Model:
                 f"{part}.{k}": torch.tensor(np.ascontiguousarray(v))
                 for k, v in vars(arrays).items()
             }
-        write_whole(path, save(tensors, {METADATA_KEY: self.card.model_dump_json()}))
+        return save(tensors, {METADATA_KEY: self.card.model_dump_json()})
 
 
 def load_model(source: str | PathLike[str] = "mshan") -> Model:
@@ -101,7 +112,8 @@ def load_model(source: str | PathLike[str] = "mshan") -> Model:
             tensors = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
         if stored["format_version"] > FORMAT_VERSION:
             raise InputError(f"{path}: this model is from a newer napari-mshan; upgrade to open it")
-        return _assemble(Card(**stored), tensors, name)
+        checksum = hashlib.sha256(path.read_bytes()).hexdigest()
+        return replace(_assemble(Card(**stored), tensors, name), file_checksum=checksum)
     except InputError:
         raise
     except (SafetensorError, KeyError, TypeError, ValueError, RuntimeError) as error:

@@ -118,6 +118,8 @@ class Phase(NamedTuple):
     """The most pieces in a bag, if fewer than memory allows."""
     rate: float = 1.0
     """Scales the learning rate."""
+    own_statistics: bool = True
+    """Whether BatchNorm may use the batch's statistics. Top-scoring tiles would skew them."""
 
 
 class Stem(nn.Module):

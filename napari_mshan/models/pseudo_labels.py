@@ -7,10 +7,12 @@ from torch.nn import functional as F
 
 from napari_mshan.settings import Settings
 
-CLEAN_QUANTILE = 0.7
+CLEAN_QUANTILE = 0.85
 """Below this quantile of the normal slides' scores, a tile is taken to be negative."""
-WARM_UP = 0.1
+WARM_UP = 0.2
 """For this share of training the scores mean little, and tiles take their slide's label."""
+SETTLED, DOUBT = 0.45, 0.02
+"""By this share the slide's label has faded to this weight, which lets a missed tile be found."""
 
 
 def pseudo_labels(
@@ -30,9 +32,9 @@ def pseudo_labels(
     if progress >= WARM_UP:
         for label in labels[labels > 0].unique().tolist():
             column, mine = scores[:, label - 1].numpy(), (labels == label).numpy()
-            own[mine, label - 1] = torch.from_numpy(
-                posterior(column[mine], column[labels == 0], slides[mine].numpy())
-            ).float()
+            chances = posterior(column[mine], column[labels == 0], slides[mine].numpy())
+            doubt = np.interp(progress, (WARM_UP, SETTLED), (0.5, DOUBT))
+            own[mine, label - 1] = torch.from_numpy(doubt + (1 - doubt) * chances).float()
     return own
 
 

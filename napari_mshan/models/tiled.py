@@ -35,6 +35,11 @@ def convolutional_stem(inputs: int, width: int, tile: int) -> nn.Sequential:
     return nn.Sequential(*stages, block(width if len(stages) == 1 else 2 * width, 2 * width))
 
 
+def cell_evidence(cells: Tensor, tiles: Tensor) -> Tensor:
+    """Cells' scores, tempered by their tile's, so that a negative tile holds no positive cell."""
+    return torch.minimum((3 * cells + tiles) / 4, torch.where(tiles < 0, tiles / 8, torch.inf))
+
+
 class TiledNetwork(Network):
     stride = 2
     tile: int

@@ -1,38 +1,77 @@
-"""A slide with its overlay, as one picture."""
+"""A slide with its evidence, as pictures."""
+
+from __future__ import annotations
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 
-from napari_mshan.diagnosis.result import Result
+from napari_mshan.diagnosis.hotspots import Hotspot
+from napari_mshan.io.slide import Slide
 from napari_mshan.io.writing import replacing
-from napari_mshan.spectra.display import Display, mosaic
+from napari_mshan.spectra.display import mosaic
 
-LONGEST_SIDE = 1600
+if TYPE_CHECKING:
+    from napari_mshan.diagnosis.result import Result
+
+LONGEST_SIDE = 1400
+EVIDENCE_LIMITS = (-6.0, 6.0)
+"""Log-odds: one scale for every slide."""
+EVIDENCE_COLOURS = (
+    (1, 1, 1, 0),
+    (1, 1, 1, 0),
+    (1, 1, 1, 0),
+    (1, 0.9, 0, 0),
+    (1, 0.75, 0, 0.8),
+    (1, 0.3, 0, 0.9),
+    (0.8, 0, 0.1, 1),
+)
+"""Evidence against is clear, so that a normal slide is quiet."""
 
 
-def draw_overview(axes: Axes, result: Result) -> None:
+def draw_overview(axes: Axes, slide: Slide, rgb: np.ndarray, result: Result | None) -> None:
     """A result outside the model's domain gets no overlay."""
-    slide = result.slide
-    step = -(-max(slide.shape) // LONGEST_SIDE)
-    axes.imshow(Display(slide).rgb(step=step))
+    step, (height, width) = -(-max(slide.shape) // LONGEST_SIDE), slide.shape
+    axes.imshow(rgb[::step, ::step], extent=(0, width, height, 0))
     axes.set_axis_off()
-    if result.valid and result.attention_maps:
-        attention = mosaic(slide, (m[::step, ::step] for m in result.attention_maps), step=step)
+    if result and result.valid and result.evidence_maps:
         shown = axes.imshow(
-            attention, cmap="viridis", vmin=0, vmax=1, alpha=0.7 * np.clip(2 * attention, 0, 1)
+            mosaic(slide, result.evidence_maps)[::step, ::step],
+            cmap=LinearSegmentedColormap.from_list(
+                "evidence", np.multiply(EVIDENCE_COLOURS, (1, 1, 1, 0.7))
+            ),
+            clim=EVIDENCE_LIMITS,
+            extent=(0, width, height, 0),
         )
-        axes.figure.colorbar(shown, ax=axes, label="Attention", shrink=0.6)
+        bar = axes.figure.colorbar(
+            shown, ax=axes, shrink=0.5, ticks=(0, EVIDENCE_LIMITS[1]), fraction=0.04
+        )
+        bar.set_ticklabels(["none", "strong"])
+        bar.set_label("Evidence", labelpad=-22)
 
 
-def save_overview(result: Result, path: Path) -> None:
+def frame(slide: Slide, spot: Hotspot, least: int = 96) -> tuple[np.ndarray, np.ndarray]:
+    """A square around a hotspot, within its field: its corner in the mosaic, and its size."""
+    field, (start, size) = slide.fields[spot.field], spot.box
+    side = np.minimum(max(least, int(1.4 * size.max())), field.shape[1:])
+    return np.clip(start + (size - side) // 2, 0, field.shape[1:] - side) + field.origin, side
+
+
+def thumbnail(slide: Slide, rgb: np.ndarray, spot: Hotspot) -> np.ndarray:
+    (top, left), (height, width) = frame(slide, spot)
+    return rgb[top : top + height, left : left + width]
+
+
+def save_overview(result: Result, rgb: np.ndarray, path: Path) -> None:
     figure = Figure((10, 9), layout="constrained")
     axes = figure.subplots()
-    draw_overview(axes, result)
+    draw_overview(axes, result.slide, rgb, result)
     axes.set_title(
         "\n".join([f"{result.slide.name}: {result.headline}", *result.notes]), parse_math=False
     )
     with replacing(path) as partial:
-        figure.savefig(partial, dpi=130, format=path.suffix[1:] or "png")
+        figure.savefig(partial, dpi=130, format="png")

@@ -27,6 +27,12 @@ def mosaic(
     return canvas
 
 
+def contrast_limits(values: np.ndarray) -> tuple[float, float]:
+    values = values[np.isfinite(values)]
+    low, high = np.percentile(values, CONTRAST_PERCENTILES) if len(values) else (0, 1)
+    return float(low), float(high if high > low else low + max(1e-3 * abs(low), 1e-6))
+
+
 class Display:
     """Bands are numbered in wavelength order, along the first field's usable bands."""
 
@@ -77,9 +83,7 @@ class Display:
         values = np.concatenate(
             [sample[self.stored_bands(field)[band]] for field, sample in self._samples]
         )
-        values = values[np.isfinite(values)]
-        low, high = np.percentile(values, CONTRAST_PERCENTILES) if len(values) else (0, 1)
-        return float(low), float(high if high > low else low + max(1e-3 * abs(low), 1e-6))
+        return contrast_limits(values)
 
     @cached_property
     def default_rgb(self) -> tuple[int, ...]:

@@ -116,6 +116,7 @@ def _structure(blocks: np.ndarray) -> list[str]:
         bends = halves[:, :, 2 * lag :] - 2 * halves[:, :, lag:-lag] + halves[:, :, : -2 * lag]
         return float(np.nan_to_num(bends[0] * bends[1]).mean())
 
-    if energy(5) < 6 * BLANK_CONTRAST**2:
+    steps = halves[:, :, 10:] - halves[:, :, :-10]
+    if np.nan_to_num(steps[0] * steps[1]).mean() < BLANK_CONTRAST**2:
         return ["blank glass"]
     return ["blurred"] * (energy(1) < BLURRED_BELOW * energy(3))

@@ -9,7 +9,7 @@ from napari_mshan.spectra.basis import Basis, lamp_shapes
 from napari_mshan.spectra.optics import Optics
 
 THICKNESS_PER_DRIFT = 4.0
-UPRIGHT_T = 8.0
+UPRIGHT_T = 6.0
 
 
 def is_upright(slopes: np.ndarray) -> bool:
@@ -17,7 +17,7 @@ def is_upright(slopes: np.ndarray) -> bool:
 
     Tissue has none, so it may be turned at will. Photographs do, and turning them hides a cue.
     """
-    errors = slopes.std(axis=0) / np.sqrt(len(slopes)) + 0.005
+    errors = slopes.std(axis=0) / np.sqrt(len(slopes)) + 0.002
     return bool((np.abs(slopes.mean(axis=0)) > UPRIGHT_T * errors).any())
 
 

@@ -141,7 +141,7 @@ class Fit:
             bags = list(shared.permutation(np.concatenate(bags))[:, None])
             size = int(np.clip(TILE_BATCH_PIXELS / data.piece_pixels, *TILE_BATCH))
             bags = bags[: len(bags) // size * size or None]  # a short batch would upset BatchNorm
-        self.network.train()
+        self.network.train(phase.own_statistics)
         total = torch.zeros((), device=fabric.device)
         for start in range(0, len(bags), size * settings.accumulation):
             step = bags[start : start + size * settings.accumulation]

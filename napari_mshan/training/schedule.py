@@ -10,7 +10,7 @@ import numpy as np
 from napari_mshan.settings import Settings
 
 PLANNED_STEPS, FEWEST_EPOCHS, MOST_EPOCHS = 800, 24, 150
-TILE_BUDGET, TILE_EPOCHS = 3.6e11, (8, 60)
+TILE_BUDGET, TILE_EPOCHS = 1.7e11, (6, 40)
 """For networks of tiles: the pixels that a run sees, times the encoder's width squared."""
 TOLERANCE = 0.03
 PLATEAU_EPOCHS, PLATEAU_FACTOR = 10, 0.5
@@ -65,7 +65,8 @@ class Schedule:
         same reason the latest epoch wins among those that are nearly the best.
         """
         cosine = self.settings.schedule == "cosine"
-        first = min(self.epochs // 2 if cosine else 0, len(history) - 1)
+        settled = self.epochs * (0.85 if self.tile_pixels else 0.5)  # tile scores ripen later still
+        first = min(int(settled) if cosine else 0, len(history) - 1)
         if self.settings.monitor == "accuracy":
             return first + int(np.nan_to_num([e.val_accuracy for e in history[first:]]).argmax())
         losses = np.nan_to_num([epoch.val_loss for epoch in history[first:]], nan=np.inf)

@@ -44,10 +44,10 @@ def test_patients_are_resampled_whole():
 
 def test_no_call_is_counted_and_never_dropped(tmp_path):
     entries = [
-        Entry("=a", "1", "t", "test", "t", "", [0.1, 0.9]),
-        Entry("b", "2", "t", "test", "", "close", [0.4, 0.6]),
-        Entry("c", "3", "t", "test", "", "foreign", None),
-        Entry("d", "4", "n", "test", "n", "", [0.8, 0.2]),
+        Entry("=a", "1", "t", "test", "t", "", "f", [0.1, 0.9]),
+        Entry("b", "2", "t", "test", "", "close", "f", [0.4, 0.6]),
+        Entry("c", "3", "t", "test", "", "foreign", "f", None),
+        Entry("d", "4", "n", "test", "n", "", "f", [0.8, 0.2]),
     ]
     Predictions(["n", "t"], entries).write(tmp_path / "p.csv")
     predictions = Predictions.read(tmp_path / "p.csv", ["n", "t"])

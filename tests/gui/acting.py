@@ -3,7 +3,7 @@
 from qtpy.QtCore import QMimeData, QPointF, Qt, QUrl
 from qtpy.QtGui import QDropEvent
 
-PATIENCE = 120_000
+PATIENCE = 60_000
 
 
 def click(qtbot, widget):

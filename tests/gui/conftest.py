@@ -17,7 +17,8 @@ class SkippedModule(pytest.Module):
 
 
 @pytest.fixture
-def viewer(request):
+def viewer(request, monkeypatch, tmp_path):
+    monkeypatch.setenv("MSHAN_WORKLIST", str(tmp_path / "own/worklist.sqlite"))
     if sys.platform == "linux" and not os.environ.get("DISPLAY"):
         pytest.skip("the canvas needs a display, and there is neither one nor Xvfb")
     request.getfixturevalue("qtbot")

@@ -4,14 +4,17 @@ import threading
 
 import numpy as np
 import pytest
+from napari.utils.key_bindings import coerce_keybinding
 from napari.utils.notifications import notification_manager
 from qtpy.QtCore import Qt
+from scipy import ndimage
 
 from napari_mshan import diagnose, open_slide
 from napari_mshan.gui import diagnosis_dock
 from napari_mshan.gui.reader import get_reader
 from napari_mshan.phantom import sample
 from napari_mshan.phantom.cohort import Phantom
+from napari_mshan.spectra.display import mosaic
 from tests.gui.acting import PATIENCE, click, drop, names, run_diagnosis
 from tests.making import rewrite
 
@@ -28,6 +31,9 @@ def test_run_puts_the_overlay_on_the_right_pixels(qtbot, viewer, dock, tumour):
     assert "slide001" in viewer.canvas.overlays.text.text
     assert viewer.canvas.overlays.scale_bar.visible
 
+    assert (viewer.layers["Evidence"].visible, viewer.layers["Attention"].visible) == (True, False)
+    dock.result_panel.overlays["Attention"].click()
+    assert (viewer.layers["Evidence"].visible, viewer.layers["Attention"].visible) == (False, True)
     overlay, bands = viewer.layers["Attention"], viewer.layers["Bands"]
     assert (overlay.ndim, overlay.colorbar.visible) == (2, True)
     for field, wanted in zip(expected.slide.fields, expected.attention_maps, strict=True):
@@ -112,7 +118,8 @@ def test_foreign_slide_shows_no_finding_unless_asked(qtbot, viewer, dock, tumour
     assert "raw counts" in dock.result_panel.details.text()
     assert dock.way_on.isVisible()
     dock.show_invalid.click()
-    qtbot.waitUntil(lambda: "Attention (not valid)" in names(viewer), timeout=PATIENCE)
+    qtbot.waitUntil(lambda: not dock.runner.busy, timeout=PATIENCE)
+    assert names(viewer)[3:] == ["Attention (not valid)", "Evidence (not valid)"]
     assert "NOT VALID" in dock.result_panel.ranking_title.text()
 
 
@@ -164,3 +171,47 @@ viewer.close()
 assert "torch" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script, tumour], check=True, timeout=120)
+
+
+def test_hotspots_are_outlined_and_stepped_through_by_key(qtbot, viewer, dock, tumour, phantoms):
+    drop(qtbot, dock, tumour)
+    result, panel = run_diagnosis(qtbot, dock), dock.result_panel.hotspots
+    nests = mosaic(result.slide, np.load(phantoms / "truth/slide001.npz")["nests"]) > 0
+    assert panel.list.count() == len(result.hotspots()) >= 1
+    outline = (
+        viewer.layers["Hotspots"].data[:, 0].round().astype(int).clip(0, np.array(nests.shape) - 1)
+    )
+    assert ndimage.distance_transform_edt(~nests)[tuple(outline.T)].max() < 8
+    viewer.keymap[coerce_keybinding(".")](viewer)
+    assert panel.list.currentRow() == 0
+    assert result.slide.fields[result.hotspots()[0].field].origin == tuple(
+        np.round(np.subtract(viewer.scene.camera.center[-2:], (45, 34.5)))
+    )
+    length = len(outline)
+    panel.threshold.setValue(99)
+    assert len(viewer.layers["Hotspots"].data) < length
+
+
+def test_a_second_model_shows_where_they_disagree(qtbot, viewer, dock, tumour):
+    drop(qtbot, dock, tumour)
+    first = run_diagnosis(qtbot, dock)
+    dock.model.select("dsagl")
+    second = run_diagnosis(qtbot, dock)
+    assert "agree" in dock.result_panel.second_opinion.text()
+    expected = (second.evidence_maps[0] > 0).astype(int) - (first.evidence_maps[0] > 0)
+    np.testing.assert_array_equal(viewer.layers["Disagreement"].data[:91, :70], expected)
+
+
+def test_the_dock_asks_for_a_band_axis_and_reports_quality(qtbot, dock, normal, tmp_path):
+    np.save(tmp_path / "a.npy", np.minimum(open_slide(normal).fields[0].data, 9000))
+    drop(qtbot, dock, tmp_path / "a.npy")
+    assert ("which axis" in dock.message.text(), dock.slide_panel.details.isExpanded()) == (
+        True,
+        True,
+    )
+    dock.slide_panel.band_axis.setCurrentText("first")
+    dock.slide_panel.reopen.click()  # the panel may still be sliding open
+    panel = dock.slide_panel
+    qtbot.waitUntil(lambda: not (dock.session.opener.busy or panel.checker.busy), timeout=PATIENCE)
+    assert "128 bands" in panel.about.text(), dock.message.text()
+    assert "Saturated" in panel.quality.text()

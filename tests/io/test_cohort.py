@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from napari_mshan import InputError
-from napari_mshan.io.cohort import draft_cohort, read_cohort
+from napari_mshan.io.cohort import read_cohort
+from napari_mshan.io.discovery import draft_cohort
 from napari_mshan.io.labels import order_classes
 from napari_mshan.io.tables import read_table, write_table
 from tests.making import rewrite

@@ -4,19 +4,15 @@ import pytest
 import torch
 
 from napari_mshan.models.architectures import build_network
-from napari_mshan.models.network import Batch, Prediction
+from napari_mshan.models.network import Tiles
 from napari_mshan.models.tile_scan import TileScan
+from napari_mshan.presets import ARCHITECTURES, VARIANTS
 from napari_mshan.settings import Settings
 
-VARIANTS = [
-    {},
-    {"preset": "paper"},
-    {"multi_scale": False},
-    {"dual_attention": False},
-    {"prototypes": 0},
-    {"auxiliary_head": False},
-    {"tiled": False},
-]
+CASES = VARIANTS | {
+    f"{arch}-paper": {"arch": arch, "preset": "paper", "width": 8, "tile": 16}
+    for arch in ARCHITECTURES
+}
 
 
 def network(classes=2, **options):
@@ -24,30 +20,45 @@ def network(classes=2, **options):
     return build_network(Settings(**options), 6, classes).eval()
 
 
-@pytest.mark.parametrize("options", VARIANTS, ids=str)
+@pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize("classes", [2, 3])
 @torch.no_grad()
-def test_padding_and_order_change_nothing(options, classes):
-    net = network(classes, **options)
-    tiles = net.encode_components(torch.randn(5, 20, 17, 6)).tiles
-    alone = net.slide_logits(tiles[:3]).logits
-    assert alone.shape == (1, classes)
-    padded = net.classify(torch.cat([tiles[:3], 50 * tiles[3:]])[None], torch.arange(5)[None] < 3)
-    torch.testing.assert_close(padded.logits, alone, atol=1e-4, rtol=1e-4)
-    assert padded.weights[0, 3:].sum() == 0
-    torch.testing.assert_close(
-        net.slide_logits(tiles[[2, 0, 1]]).logits, alone, atol=1e-4, rtol=1e-4
+def test_padding_and_order_change_nothing(case, classes):
+    net = network(classes, **CASES[case])
+    parts = [
+        net.encode_components(torch.randn(1, *size, 6)).tiles
+        for size in ((20, 17), (40, 33), (9, 9))
+    ]
+    tiles = Tiles.joined(parts)
+    alone = net.slide_logits(tiles)
+    assert alone.shape == (classes,)
+    junk = torch.where(tiles.mask[..., None], tiles.values, 50)
+    values, mask = (
+        torch.cat([junk, 50 + junk]),
+        torch.cat([tiles.mask, ~tiles.mask.any(1, True).expand_as(tiles.mask)]),
     )
+    torch.testing.assert_close(net.slide_logits(Tiles(values, mask)), alone, atol=1e-4, rtol=1e-4)
+    if "transmil" not in case:
+        torch.testing.assert_close(
+            net.slide_logits(Tiles.joined(parts[::-1])), alone, atol=1e-4, rtol=1e-4
+        )
 
 
-@pytest.mark.parametrize("options", VARIANTS[:2], ids=str)
-@pytest.mark.parametrize("size", [(1, 1), (3, 40)])
+@pytest.mark.parametrize("case", [*ARCHITECTURES, "mshan-paper", "dsagl-paper"])
+@pytest.mark.parametrize("size", [(1, 1), (3, 41), (35, 16)])
 @torch.no_grad()
-def test_any_field_size_gives_maps(options, size):
-    net = network(**options)
-    maps = net.maps(net.encode_components(torch.randn(1, *size, 6)))
-    assert maps.attention.shape[1:] == tuple(math.ceil(side / net.stride) for side in size)
-    assert maps.evidence.isfinite().all()
+def test_any_field_size_gives_maps(case, size):
+    net = network(**CASES[case])
+    maps = net.maps(net.encode_components(torch.randn(2, *size, 6)))
+    assert maps.attention.shape == (2, *(math.ceil(side / net.stride) for side in size))
+    assert (maps.evidence + maps.attention[:, None]).isfinite().all()
+
+
+def test_tiles_are_pasted_back_where_they_were_cut():
+    net = network(arch="abmil")
+    ramp = (torch.arange(40.0)[:, None] + 100 * torch.arange(26.0))[None, None]
+    pasted = net.paste(torch.nn.functional.avg_pool2d(net.cut(ramp), 2), (40, 26))
+    torch.testing.assert_close(pasted, torch.nn.functional.avg_pool2d(ramp, 2))
 
 
 @torch.no_grad()
@@ -58,20 +69,6 @@ def test_merged_convolution_equals_four_branches():
         for b in stage.branches
     ]
     torch.testing.assert_close(stage(pixels), torch.cat(separate, 1).relu(), atol=1e-5, rtol=1e-4)
-
-
-def test_extra_losses_follow_the_paper():
-    batch = Batch([], 0.0, torch.zeros(1, 1), torch.tensor([1]), torch.ones(1), torch.zeros(1, 1))
-    extras = {
-        "auxiliary": torch.tensor([[0, math.log(3)]]),
-        "usage": torch.tensor([0.5, 0.5] + [0.0] * 6),
-    }
-    loss = network(preset="paper").extra_loss(
-        Prediction(torch.zeros(1, 2), torch.ones(1, 1), extras), batch
-    )
-    assert float(loss) == pytest.approx(
-        0.3 * -math.log(0.75) + 0.05 * (0.8 * math.log(8) - math.log(2))
-    )
 
 
 @torch.no_grad()

@@ -91,6 +91,7 @@ def test_three_uneven_classes_of_ragged_slides(tmp_path):
 
 def test_oversized_slides_keep_their_nest(tmp_path, monkeypatch):
     monkeypatch.setattr(batches, "PIECE_SIDE", 40)
+    monkeypatch.setattr(batches, "FEWEST_IN_BAG", 1)
     monkeypatch.setattr(batches, "BAG_PIXELS", 3 * 40 * 40)
     table = Phantom(36, 2, (88, 64), 2, Recipe(one_nest_at_edge=True, nest_radius=(9, 11))).write(
         tmp_path / "c"
@@ -176,7 +177,7 @@ def test_evaluating_leaves_out_training_slides_and_the_run_alone(run, cohort, tm
 
 def test_schedule_warms_up_keeps_the_best_and_stops():
     losses = [0.01] + [0.5] * 29 + [0.3, 0.1] + [0.2] * 5
-    history = [Epoch(n, 0, loss, 1, 1) for n, loss in enumerate(losses, 1)]
+    history = [Epoch(n, 0, loss, 1, 1, 1) for n, loss in enumerate(losses, 1)]
     schedule = Schedule(Settings(max_epochs=60, patience=5, learning_rate=0.1), slides=100)
     assert [schedule.rate(history[:n], 0) for n in (1, 5)] == pytest.approx([0.02, 0.1])
     assert schedule.best(history) == 31

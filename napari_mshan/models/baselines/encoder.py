@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from napari_mshan.models.network import Encoding, Maps, Prediction
-from napari_mshan.models.tiled import TiledNetwork, block, convolutional_stem
+from napari_mshan.models.tiled import TiledNetwork, block, cell_evidence, convolutional_stem
 from napari_mshan.settings import Settings
 
 
@@ -39,9 +39,9 @@ class Baseline(TiledNetwork):
         return self.pool(tiles.flatten(1, 2), mask.flatten(1))
 
     def maps(self, encoding: Encoding) -> Maps:
-        """Evidence is what the head says of a cell alone, capped by what it says of its tile."""
+        """Evidence is what the head says of a cell alone, tempered by what it says of its tile."""
         cells = encoding.features.permute(0, 2, 3, 1)
-        evidence = torch.minimum(self._alone(cells), self._alone(cells.mean((1, 2), keepdim=True)))
+        evidence = cell_evidence(self._alone(cells), self._alone(cells.mean((1, 2), keepdim=True)))
         salience = self.salience(cells)
         attention = (evidence.amax(3) if salience is None else salience).sigmoid()
         return Maps(

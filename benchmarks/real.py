@@ -1,0 +1,57 @@
+"""A model with default settings on a cohort of real data, trained from slide labels alone.
+
+MSHAN_REAL_DATA=... python -m benchmarks.real ARCH SOURCE [options of make_cohort]
+"""
+
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+
+from napari_mshan import diagnose, load_model, train
+from napari_mshan.evaluation.metrics import auc, resample_weights
+from napari_mshan.evaluation.summary import estimate
+from napari_mshan.evaluation.wording import shown
+from napari_mshan.io.tables import read_table
+
+
+def instance_auc(cohort, run):
+    """Of `field_scores` on the test slides, with an interval from resampling slides."""
+    model, truth = load_model(run), defaultdict(list)
+    for row in read_table(cohort / "fields.csv"):
+        truth[row["slide"]].append(row["positive"] == "1")
+    tested = [row["slide"] for row in read_table(run.predictions)]
+    scores = np.concatenate([diagnose(cohort / slide, model).field_scores for slide in tested])
+    owners = [slide for slide in tested for _ in truth[slide]]
+    weights = np.vstack([np.ones(len(owners)), resample_weights(owners)])
+    return estimate(auc(np.concatenate([truth[slide] for slide in tested]), scores, weights))
+
+
+def main(arch, source, *options):
+    with tempfile.TemporaryDirectory() as scratch:
+        cohort = Path(scratch, "cohort")
+        subprocess.run(
+            [sys.executable, "-m", "benchmarks.make_cohort", source, cohort, *options],
+            check=True,
+            stdout=subprocess.DEVNULL,
+        )
+        start = time.perf_counter()
+        run = train(cohort, Path(scratch, "run"), arch=arch, folds=5 if source == "colon" else None)
+        seconds, figures = time.perf_counter() - start, run.read_metrics()["figures"]
+        instances = (
+            "" if source == "colon" else f"instance AUC {shown(instance_auc(cohort, run))}; "
+        )
+        print(
+            f"{arch} on {' '.join((source, *options))}: {instances}slide AUC "
+            f"{shown(figures['auc'])}; "
+            f"{figures['refused']} refused and {figures['close']} close of {figures['slides']}; "
+            f"{seconds:.0f} s"
+        )
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,46 @@
+"""A worklist of 1,000 small simulated slides, and memory over 50 of them opened in turn.
+
+xvfb-run python -m benchmarks.worklist
+"""
+
+import gc
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import napari
+import psutil
+
+from benchmarks.window import step
+from napari_mshan.phantom.cohort import Phantom
+
+
+def main(scratch):
+    os.environ["MSHAN_WORKLIST"] = str(scratch / "worklist.sqlite")
+    source = Phantom(10, 2, (64, 64)).write(scratch / "source").parent
+    for number in range(1000):
+        shutil.copytree(
+            source / f"slide{number % 10:03}", scratch / f"day/slide{number}", copy_function=os.link
+        )
+    viewer = napari.Viewer()
+    viewer.window.resize(1366, 768)
+    dock = viewer.window.add_plugin_dock_widget("napari-mshan", "Worklist")[1]
+
+    def idle():
+        return not dock.desk.busy
+
+    step("starting", lambda: None)
+    step("adding and diagnosing 1,000 slides", lambda: dock.desk.add(scratch / "day"), idle)
+    step("scrolling to the end", dock.view.scrollToBottom)
+    for number in range(1, 51):
+        step(f"opening slide {number}", lambda: dock.step(1), idle, quiet=number not in (10, 50))
+        if number in (10, 30, 50):
+            gc.collect()
+            print(f"memory after {number}: {psutil.Process().memory_info().rss / 1e9:.2f} GB")
+    viewer.close()
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as temporary:
+        main(Path(temporary))

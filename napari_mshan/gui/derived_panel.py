@@ -1,0 +1,109 @@
+"""Choosing the pseudo-RGB bands, and adding layers computed from the spectra."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from qtpy.QtWidgets import QComboBox
+
+from napari_mshan.errors import InputError
+from napari_mshan.gui import layers
+from napari_mshan.gui.regions import drawn_regions, pinned_points
+from napari_mshan.gui.session import Session
+from napari_mshan.gui.tasks import Runner
+from napari_mshan.gui.widgets import WARNING, Bar, Panel, Text, button, row
+from napari_mshan.progress import Progress
+from napari_mshan.spectra.measuring import Spectrometer
+
+
+class DerivedPanel(Panel):
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self.session, self.runner = session, Runner(self)
+        self.rgb, self.ratio = [QComboBox() for _ in range(3)], [QComboBox() for _ in range(2)]
+        for box in self.rgb:
+            box.activated.connect(self.recolour)
+        self.add_ratio = button("Add", self._ratio)
+        self.add_components = button("Principal components", self._components)
+        self.add_angle = button(
+            "Spectral angle", self._angle, "From the last pinned point, or else the last region"
+        )
+        self.bar, self.message = Bar(), Text(style=WARNING)
+        self.runner.busy_changed.connect(self.bar.set_busy)
+        self.runner.progressed.connect(self.bar.advance)
+        self.runner.failed.connect(self.message.say)
+        self.lay_out(
+            row("RGB", *self.rgb),
+            row("Ratio", self.ratio[0], "/", self.ratio[1], self.add_ratio),
+            row(self.add_components, self.add_angle),
+            self.bar,
+            self.message,
+        )
+
+    def refresh(self) -> None:
+        self.runner.cancel()
+        self.message.say()
+        if display := self.session.display:
+            for box, band in zip(
+                (*self.rgb, *self.ratio),
+                (*display.default_rgb, *display.default_rgb[:2]),
+                strict=True,
+            ):
+                box.clear()
+                box.addItems([display.label(own) for own in range(display.count)])
+                box.setCurrentIndex(band)
+
+    def recolour(self) -> None:
+        stage, bands = self.session.stage, tuple(box.currentIndex() for box in self.rgb)
+
+        def show(picture: np.ndarray) -> None:
+            for layer in stage.layers(layers.COLOUR):
+                layer.data = picture
+            stage.show_only(layers.COLOUR, layers.PICTURES)
+
+        if display := self.session.display:
+            self.runner.start(lambda _: display.rgb(bands), show)
+
+    def _add(self, compute: Callable[[Spectrometer, Progress], dict[str, np.ndarray]]) -> None:
+        def show(found: list[layers.LayerData]) -> Iterator[None]:
+            for data in reversed(found):
+                self.session.stage.add_picture(data)
+                yield
+
+        self.message.say()
+        if display := self.session.display:
+            self.runner.start(
+                lambda progress: [
+                    layers.picture_layer(display, *own)
+                    for own in compute(Spectrometer(display), progress).items()
+                ],
+                show,
+            )
+
+    def _ratio(self) -> None:
+        name, (upper, lower) = (
+            " / ".join(box.currentText() for box in self.ratio),
+            (box.currentIndex() for box in self.ratio),
+        )
+        self._add(lambda meter, _: {name: meter.ratio(upper, lower)})
+
+    def _components(self) -> None:
+        self._add(
+            lambda meter, progress: {
+                f"Component {n}": own
+                for n, own in enumerate(meter.principal_components(progress), 1)
+            }
+        )
+
+    def _angle(self) -> None:
+        stage, slide = self.session.stage, self.session.slide
+        points, regions = pinned_points(stage), drawn_regions(stage, slide.shape) if slide else []
+
+        def compute(meter: Spectrometer, progress: Progress) -> dict[str, np.ndarray]:
+            reference = meter.at(points[-1][0], points[-1][1], None) if points else None
+            if reference is None and regions and (found := meter.over(regions[-1].mask(), None)):
+                reference = found[0]
+            if reference is None:
+                raise InputError("Pin a point or draw a region on the tissue, to compare with.")
+            return {"Spectral angle (degrees)": meter.angles(reference, progress)}
+
+        self._add(compute)

@@ -1,0 +1,87 @@
+"""What the user has drawn, as points and masks in the mosaic's pixels."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from napari.layers import Labels, Layer, Points, Shapes
+from scipy import ndimage
+from skimage.draw import polygon2mask
+
+from napari_mshan.gui import layers
+from napari_mshan.gui.stage import Stage
+
+MOST = 8
+
+
+class Region(NamedTuple):
+    name: str
+    mask: Callable[[], np.ndarray]
+    """Made off the GUI thread, from a copy of the drawing."""
+
+
+def drawings(stage: Stage) -> list[Layer]:
+    kinds = (Points, Shapes, Labels)
+    return [
+        own
+        for own in stage.viewer.layers
+        if isinstance(own, kinds) and own.metadata.get("role") != layers.NAMES
+    ]
+
+
+def pinned_points(stage: Stage) -> list[np.ndarray]:
+    """The latest few."""
+    own = (layer for layer in drawings(stage) if isinstance(layer, Points))
+    return [
+        stage.to_mosaic(layer.data_to_world(point)) for layer in own for point in layer.data[-MOST:]
+    ][-MOST:]
+
+
+def drawn_regions(stage: Stage, shape: tuple[int, int]) -> list[Region]:
+    found = []
+    for layer in drawings(stage):
+        if isinstance(layer, Shapes):
+            for number, (kind, points) in enumerate(
+                zip(layer.shape_type, layer.data, strict=True), 1
+            ):
+                if kind in ("rectangle", "polygon", "ellipse"):
+                    corners = stage.to_mosaic([layer.data_to_world(point) for point in points])
+                    outline = _ellipse(corners) if kind == "ellipse" else corners
+                    found.append(
+                        Region(f"{layer.name} {number}", partial(polygon2mask, shape, outline))
+                    )
+        elif isinstance(layer, Labels) and not layer.multiscale:
+            # A layer made over the band stack has a plane for each band: take the one in view.
+            place = np.round(layer.world_to_data(stage.viewer.dims.point)).astype(int)[:-2]
+            plane = np.array(
+                layer.data[tuple(np.clip(place, 0, np.array(layer.data.shape[:-2], int) - 1))]
+            )
+            origin, *units = (
+                stage.to_mosaic(layer.data_to_world((*place, *p))) for p in ((0, 0), (1, 0), (0, 1))
+            )
+            inverse = np.linalg.inv(np.transpose(np.subtract(units, origin)))
+            for label in np.unique(plane[plane > 0])[:MOST].tolist():
+                found.append(
+                    Region(
+                        f"{layer.name} {label}",
+                        partial(_painted, plane, label, inverse, origin, shape),
+                    )
+                )
+    return found[-MOST:]
+
+
+def _ellipse(corners: np.ndarray) -> np.ndarray:
+    turn = np.linspace(0, 2 * np.pi, 90)[:, None]
+    return (
+        corners.mean(axis=0)
+        + (np.cos(turn) * (corners[1] - corners[0]) + np.sin(turn) * (corners[3] - corners[0])) / 2
+    )
+
+
+def _painted(
+    plane: np.ndarray, label: int, inverse: np.ndarray, origin: np.ndarray, shape: tuple[int, int]
+) -> np.ndarray:
+    return ndimage.affine_transform(
+        plane == label, inverse, -inverse @ origin, shape, order=0, mode="grid-constant"
+    )

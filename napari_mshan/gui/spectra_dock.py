@@ -1,0 +1,212 @@
+"""The Spectra dock."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from qtpy.QtCore import QTimer
+from qtpy.QtWidgets import QComboBox, QFileDialog
+
+from napari_mshan.errors import InputError
+from napari_mshan.evaluation.figures import Curve
+from napari_mshan.gui import layers
+from napari_mshan.gui.derived_panel import DerivedPanel
+from napari_mshan.gui.regions import Region, drawings, drawn_regions, pinned_points
+from napari_mshan.gui.spectra_plot import Attention, SpectraPlot
+from napari_mshan.gui.tasks import Runner
+from napari_mshan.gui.widgets import WARNING, Dock, Text, button, column, row
+from napari_mshan.progress import Progress, counted
+from napari_mshan.spectra.measuring import Scale, Spectrometer
+from napari_mshan.spectra.resampling import Bands
+
+if TYPE_CHECKING:
+    from napari import Viewer
+
+    from napari_mshan.diagnosis.result import Result
+
+WHOLE, DRAWN = "the whole slide", "the drawn regions"
+
+
+class SpectraDock(Dock):
+    def __init__(self, napari_viewer: Viewer) -> None:
+        super().__init__(napari_viewer)
+        session, self.runner = self.session, Runner(self)
+        self.meter: Spectrometer | None = None
+        self.plot, self.hint, self.message = (
+            SpectraPlot(session.viewer),
+            Text(),
+            Text(style=WARNING),
+        )
+        self.scale, self.scope = QComboBox(), QComboBox()
+        self.scope_row = row("Attention in", self.scope)
+        self.derived = DerivedPanel(session)
+        self.pin = button(
+            "Pin points", lambda: self._draw(layers.POINTS), "Then click on the tissue"
+        )
+        self.draw = button(
+            "Draw regions",
+            lambda: self._draw(layers.SHAPES),
+            "Any Shapes or Labels layer works too",
+        )
+        self.controls = column(
+            row("Show", self.scale),
+            self.scope_row,
+            row(self.pin, self.draw, button("Export", self._export)),
+            self.derived,
+        )
+        self.lay_out(self.hint, self.plot, self.message, self.controls)
+
+        self._soon = QTimer(self, singleShot=True, interval=150, timeout=self.measure)
+        self.scale.currentIndexChanged.connect(self._changed)
+        self.scope.currentIndexChanged.connect(self._changed)
+        self.plot.clicked.connect(self._go_to)
+        self.runner.failed.connect(self.message.say)
+        self.follow(session.slide_changed, self._on_slide)
+        self.follow(session.result_changed, self._on_result)
+        self.follow(session.band_changed, self._mark)
+        self.follow(session.viewer.cursor.events.position, self._hover)
+        self.follow(session.viewer.events.theme, self.plot.restyle)
+        self.follow(session.viewer.layers.events.inserted, self._watch)
+        self.follow(session.viewer.layers.events.removed, self._changed)
+        self.closed.connect(self._stop)
+        self._watch()
+        self._on_slide()
+        self._on_result()
+
+    @property
+    def busy(self) -> bool:
+        return self._soon.isActive() or self.runner.busy
+
+    def showEvent(self, event: Any) -> None:
+        super().showEvent(event)
+        self._changed()
+
+    def measure(self) -> None:
+        meter, session = self.meter, self.session
+        if not (meter and self.isVisible()):
+            return
+        scale: Scale = self.scale.currentText()
+        points, regions = (
+            pinned_points(session.stage),
+            drawn_regions(session.stage, meter.display.slide.shape),
+        )
+        result, scope = (
+            session.result if session.explained else None,
+            (self.scope.currentIndex(), self.scope.currentText()),
+        )
+
+        def job(progress: Progress) -> tuple[list[Curve], tuple[float, float], Attention | None]:
+            spectra = ((f"({x:.0f}, {y:.0f})", meter.at(y, x, scale)) for y, x in points)
+            curves: list[Curve] = [
+                (name, meter.axis, own, None) for name, own in spectra if own is not None
+            ]
+            for region in counted(regions, "Measuring", progress):
+                if found := meter.over(region.mask(), scale):
+                    curves.append((region.name, meter.axis, *found))
+            return (
+                curves,
+                meter.limits(scale),
+                _attention(result, *scope, regions) if result else None,
+            )
+
+        def show(found: tuple[list[Curve], tuple[float, float], Attention | None]) -> None:
+            bands = Bands(meter.display.count, meter.display.wavelengths)
+            self.plot.show_spectra(bands, found[0], scale.capitalize(), *found[1:])
+            self._mark()
+
+        self.message.say()
+        self.runner.start(job, show)
+
+    def _changed(self) -> None:
+        self._soon.start()
+
+    def _watch(self) -> None:
+        for layer in drawings(self.session.stage):
+            getattr(layer.events, "paint", layer.events.data).connect(self._changed)
+            layer.events.data.connect(self._changed)
+            self._changed()
+
+    def _stop(self) -> None:
+        self.meter = None
+        for runner in (self.runner, self.derived.runner):
+            runner.cancel()
+
+    def _on_slide(self) -> None:
+        display, chosen = self.session.display, self.scale.currentText()
+        self.runner.cancel()
+        self.plot.clear()
+        self.meter = Spectrometer(display) if display else None
+        self.hint.say(
+            "Point at the tissue for its spectrum. Click the plot to see a band."
+            if display
+            else "Open a slide first."
+        )
+        self.controls.setVisible(display is not None)
+        self.scale.clear()
+        self.scale.addItems(self.meter.scales if self.meter else [])
+        self.scale.setCurrentText(chosen)
+        self.derived.refresh()
+        self._changed()
+
+    def _on_result(self) -> None:
+        result = self.session.result if self.session.explained else None
+        self.runner.cancel()
+        if self.plot.attention:  # it belongs to the last result
+            self.plot.clear()
+        self.scope_row.setVisible(result is not None)
+        self.scope.clear()
+        self.scope.addItems(
+            [WHOLE, DRAWN, *(field.name for field in result.slide.fields)] if result else []
+        )
+        self._changed()
+
+    def _hover(self) -> None:
+        if self.meter and self.isVisible():
+            y, x = self.session.stage.to_mosaic(self.session.viewer.cursor.position)
+            try:
+                self.plot.hover(self.meter.at(y, x, self.scale.currentText()))
+            except InputError as error:
+                self.message.say(str(error))
+
+    def _mark(self) -> None:
+        if self.meter:
+            self.plot.mark(self.meter.axis[self.session.band])
+
+    def _go_to(self, position: float) -> None:
+        if self.meter:
+            self.session.show_band(int(np.abs(self.meter.axis - position).argmin()))
+
+    def _draw(self, role: str) -> None:
+        if self.session.display:
+            self.session.stage.draw_on(self.session.display, role)
+
+    def _export(self) -> None:
+        file, kind = QFileDialog.getSaveFileName(
+            self, "Export the spectra", "spectra", "CSV (*.csv);;PNG (*.png);;SVG (*.svg)"
+        )
+        if file:
+            known = Path(file).suffix.lower() in (".csv", ".png", ".svg")
+            try:
+                self.plot.export(Path(file if known else f"{file}.{kind[:3].lower() or 'csv'}"))
+            except InputError as error:
+                self.message.say(str(error))
+
+
+def _attention(result: Result, index: int, name: str, regions: list[Region]) -> Attention | None:
+    """`index` counts the whole slide, the drawn regions, then the fields."""
+    if index == 1 and not regions:
+        return None
+    if index == 1:
+        weights = result.band_attention_in(
+            np.logical_or.reduce([region.mask() for region in regions])
+        )
+    else:
+        weights = result.band_attention if index < 1 else result.band_attention_in(index - 2)
+    title = f"Attention in {name}" + " (NOT VALID)" * (not result.valid)
+    return (
+        None
+        if weights is None
+        else (result.model.card.optics.bands, weights, title.replace("$", r"\$"))
+    )

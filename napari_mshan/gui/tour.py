@@ -1,0 +1,88 @@
+"""Stepping through a result's hotspots, and their outlines on the canvas."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from qtpy.QtCore import QObject, Signal
+from scipy.special import logit
+
+from napari_mshan.diagnosis.hotspots import Hotspot
+from napari_mshan.gui import layers
+from napari_mshan.gui.stage import Stage
+from napari_mshan.review.overview import frame, thumbnail
+from napari_mshan.spectra.display import Display
+
+if TYPE_CHECKING:
+    from napari_mshan.diagnosis.result import Result
+
+NEXT_KEY, PREVIOUS_KEY = ".", ","
+MOST_SHOWN = 200
+
+
+class HotspotTour(QObject):
+    changed = Signal()
+    moved = Signal(int)
+
+    def __init__(self, stage: Stage, parent: QObject) -> None:
+        super().__init__(parent)
+        self.stage = stage
+        self.spots: list[Hotspot] = []
+        self.total, self.index, self.percent = 0, -1, 50
+        self._shown: tuple[Result, Display] | None = None
+        for key, step in ((NEXT_KEY, 1), (PREVIOUS_KEY, -1)):
+            stage.viewer.bind_key(key, lambda _, step=step: self.step(step), overwrite=True)
+
+    @property
+    def active(self) -> bool:
+        return self._shown is not None
+
+    def begin(self, result: Result, display: Display) -> None:
+        self._shown = result, display
+        self.set_threshold(self.percent)
+
+    def clear(self, *, remove_layer: bool = True) -> None:
+        self.spots, self.total, self._shown = [], 0, None
+        if remove_layer:
+            self.stage.remove(self.stage.layers(layers.OUTLINES))
+        self.changed.emit()
+
+    def set_threshold(self, percent: int) -> None:
+        self.percent, self.index = percent, -1
+        if not self._shown:
+            return
+        result, display = self._shown
+        found = result.hotspots(logit(percent / 100))
+        self.spots, self.total = found[:MOST_SHOWN], len(found)
+        rings = [
+            ring + result.slide.fields[spot.field].origin
+            for spot in self.spots
+            for ring in spot.outline
+        ]
+        outlines = layers.outline_layer(display, rings)
+        if existing := self.stage.layers(layers.OUTLINES):
+            existing[0].data = outlines[0]
+        elif rings:
+            self.stage.add(outlines)
+        self.changed.emit()
+
+    def step(self, by: int) -> None:
+        if self.spots:
+            self.visit((self.index + by if self.index >= 0 else min(0, by)) % len(self.spots))
+
+    def visit(self, index: int) -> None:
+        if self._shown and 0 <= index < len(self.spots):
+            self.index = index
+            self.stage.fly_to(*frame(self._shown[0].slide, self.spots[index], least=200))
+            self.moved.emit(index)
+
+    def pictures(self) -> list[tuple[str, np.ndarray | None]]:
+        """Each hotspot's field and thumbnail."""
+        if not self._shown:
+            return []
+        slide, colour = self._shown[0].slide, self.stage.layers(layers.COLOUR)
+        return [
+            (slide.fields[s.field].name, thumbnail(slide, colour[0].data, s) if colour else None)
+            for s in self.spots
+        ]

@@ -1,0 +1,224 @@
+"""The Worklist dock."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from qtpy.QtCore import QSettings
+from qtpy.QtWidgets import QAbstractItemView, QCheckBox, QFileDialog, QHeaderView, QMenu, QTableView
+
+from napari_mshan.errors import InputError
+from napari_mshan.gui.model_box import ModelBox
+from napari_mshan.gui.review_desk import ReviewDesk
+from napari_mshan.gui.signoff_panel import SignOffPanel
+from napari_mshan.gui.widgets import WARNING, Bar, Dock, Text, button, row
+from napari_mshan.review.store import default_store
+
+if TYPE_CHECKING:
+    from napari import Viewer
+
+KEYS = {"PageDown": 1, "PageUp": -1}
+
+
+class WorklistDock(Dock):
+    def __init__(self, napari_viewer: Viewer) -> None:
+        super().__init__(napari_viewer)
+        session = self.session
+        self.desk = desk = ReviewDesk(session, self)
+        self.memory = QSettings(
+            str(default_store().with_suffix(".ini")), QSettings.Format.IniFormat
+        )
+        self.form, self.model, self.blind = (
+            SignOffPanel(session),
+            ModelBox(self),
+            QCheckBox("Blind"),
+        )
+        self.blind.setToolTip("Hide the model's answer until you have given yours")
+        self.model.addItem("no model", None)
+        self.view = _table_view(desk)
+        self.bar, self.message, self.status = Bar(), Text(style=WARNING), Text()
+        self.verdict, self.notes = Text(), Text(style=WARNING)
+        more = button("More")
+        more.setMenu(self._menu())
+        self.lay_out(
+            row(button("Add folder", self._add_folder), button("Add table", self._add_table), more),
+            row("Model", self.model),
+            row("Reviewer", self.form.reviewer, self.blind),
+            self.view,
+            self.bar,
+            self.message,
+            self.verdict,
+            self.notes,
+            self.form,
+            self.status,
+        )
+        self._recall()
+
+        self.view.clicked.connect(lambda index: self.open_row(index.row()))
+        self.view.activated.connect(lambda index: self.open_row(index.row()))
+        self.model.currentIndexChanged.connect(self._on_model)
+        self.blind.toggled.connect(self._on_blind)
+        self.form.reviewer.textChanged.connect(self._on_blind)
+        self.form.sign.clicked.connect(lambda: self._try(self._sign))
+        self.form.defer.clicked.connect(lambda: self._try(desk.sign, None, self.form.answers()))
+        desk.changed.connect(self._refresh)
+        desk.failed.connect(self.message.say)
+        desk.said.connect(self.status.say)
+        desk.screening.runner.busy_changed.connect(self.bar.set_busy)
+        desk.screening.runner.progressed.connect(self.bar.advance)
+        self.follow(session.slide_changed, self._on_slide)
+        self.follow(session.result_changed, self._on_result)
+        self.follow(session.model_offered, self.model.offer)
+        self.follow(session.opener.failed, self.message.say)
+        self.closed.connect(self._close)
+        for key, step in KEYS.items():
+            session.viewer.bind_key(key, lambda _, step=step: self.step(step), overwrite=True)
+        self._opened: str | None = None
+        desk.model = self.model.currentData()
+        self._on_blind()
+        self._try(desk.use_store, Path(self.memory.value("file") or default_store()))
+        self._on_slide()
+
+    def open_row(self, place: int) -> None:
+        listing = self.desk.table.rows[place]
+        self._opened = listing.path
+        self.message.say()
+        self.view.selectRow(place)
+        self.desk.open(listing)
+
+    def step(self, by: int) -> None:
+        paths = [own.path for own in self.desk.table.rows]
+        place = paths.index(self._opened) + by if self._opened in paths else 0
+        if 0 <= place < len(paths):
+            self.open_row(place)
+
+    def _menu(self) -> QMenu:
+        menu, desk = QMenu(self), self.desk
+        actions: dict[str, Callable[[], Any]] = {
+            "Open a model file…": self.model.browse,
+            "Export this slide's report and maps…": self._export_slide,
+            "Export the worklist as CSV…": partial(
+                self._save, desk.export_worklist, "worklist.csv"
+            ),
+            "Export sign-offs as a cohort table…": partial(
+                self._save, desk.export_cohort, "cohort.csv"
+            ),
+            "Take the selected slide off the list": lambda: desk.remove(
+                [desk.table.rows[i.row()] for i in self.view.selectionModel().selectedRows()]
+            ),
+            "Take signed-off slides off the list": lambda: desk.remove(desk.table.signed()),
+            "Open or start another worklist…": self._choose_store,
+        }
+        for text, action in actions.items():
+            menu.addAction(text, partial(self._try, action))
+        return menu
+
+    def _try(self, action: Callable[..., Any], *arguments: Any) -> None:
+        self.message.say()
+        try:
+            action(*arguments)
+        except InputError as error:
+            self.message.say(str(error))
+
+    def _recall(self) -> None:
+        self.form.reviewer.setText(
+            self.memory.value("reviewer", "", str) or self.form.reviewer.text()
+        )
+        self.blind.setChecked(self.memory.value("blind", False, bool))
+        if self.memory.contains("model"):
+            source = self.memory.value("model", "", str)
+            self.model.select(source) if source else self.model.setCurrentText("no model")
+
+    def _on_model(self) -> None:
+        self.message.say()
+        self.memory.setValue("model", self.model.currentData() or "")
+        self.desk.use_model(self.model.currentData(), "auto")
+
+    def _on_blind(self) -> None:
+        self.memory.setValue("blind", self.blind.isChecked())
+        self.memory.setValue("reviewer", self.form.reviewer.text())
+        self.desk.set_blind(self.blind.isChecked(), self.form.reviewer.text())
+
+    def _sign(self) -> None:
+        if not (decision := self.form.decision.currentText().strip()):
+            raise InputError("Choose or type your finding, or defer.")
+        self.desk.sign(decision, self.form.answers())
+
+    def _on_slide(self) -> None:
+        slide, listing = self.session.slide, self.desk.current
+        self.desk.loader.cancel()
+        last = self.desk.table.decisions.latest(slide.fingerprint) if slide else None
+        self.form.switch(listing.patient if listing else "", None if self.session.hidden else last)
+        self._opened = listing.path if listing else self._opened
+        self._refresh()
+
+    def _on_result(self) -> None:
+        self.desk.note_result()
+        self._refresh()
+
+    def _refresh(self) -> None:
+        table, slide, result = self.desk.table, self.session.slide, self.session.result
+        paths = [own.path for own in table.rows]
+        if self._opened in paths and not self.view.selectionModel().hasSelection():
+            self.view.selectRow(paths.index(self._opened))
+        self.verdict.say(*([result.headline, result.chances, *result.reasons] if result else []))
+        self.notes.say(*(result.notes if result else table.cautions()))
+        self.form.show_history(
+            table.decisions.history(slide.fingerprint) if slide and not self.session.hidden else []
+        )
+        classes = next((own.classes for own in table.findings.values() if own.classes), [])
+        if classes != self.form.classes or not self.form.decision.count():
+            self.form.offer_classes(classes)
+        self.status.say(
+            f"{len(table.signed())} of {len(paths)} signed off. Page Down opens the next.",
+            table.decisions.agreement(table.findings.values()),
+        )
+
+    def _close(self) -> None:
+        self.desk.close()
+        for key in KEYS:
+            self.session.viewer.bind_key(key, None, overwrite=True)
+
+    def _add_folder(self) -> None:
+        if folder := QFileDialog.getExistingDirectory(self, "A folder of slides"):
+            self._try(self.desk.add, Path(folder))
+
+    def _add_table(self) -> None:
+        if file := QFileDialog.getOpenFileName(
+            self, "A table of slides", "", "Tables (*.csv *.tsv *.txt *.xlsx)"
+        )[0]:
+            self._try(self.desk.add, Path(file))
+
+    def _export_slide(self) -> None:
+        if folder := QFileDialog.getExistingDirectory(self, "A folder for the report"):
+            self.desk.export_slide(Path(folder))
+
+    def _save(self, export: Callable[[Path], None], name: str) -> None:
+        if file := QFileDialog.getSaveFileName(self, "Export", name, "CSV (*.csv)")[0]:
+            export(Path(file))
+
+    def _choose_store(self) -> None:
+        keep = QFileDialog.Option.DontConfirmOverwrite
+        if file := QFileDialog.getSaveFileName(
+            self, "A worklist, new or existing", "", "Worklists (*.sqlite)", options=keep
+        )[0]:
+            self.desk.use_store(Path(file))
+            self.memory.setValue("file", file)
+
+
+def _table_view(desk: ReviewDesk) -> QTableView:
+    view = QTableView()
+    view.setModel(desk.table)
+    view.setSelectionBehavior(QAbstractItemView.SelectionBehavior.SelectRows)
+    view.setSelectionMode(QAbstractItemView.SelectionMode.SingleSelection)
+    view.horizontalHeader().setSectionResizeMode(QHeaderView.ResizeMode.Stretch)
+    view.horizontalHeader().setSectionResizeMode(2, QHeaderView.ResizeMode.Fixed)
+    view.setColumnWidth(2, 76)
+    view.verticalHeader().hide()
+    view.verticalHeader().setDefaultSectionSize(22)
+    view.setWordWrap(False)
+    view.setFixedHeight(250)
+    return view

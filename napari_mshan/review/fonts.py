@@ -1,0 +1,54 @@
+"""Finding installed fonts for names in any script."""
+
+from functools import cache
+
+from matplotlib import font_manager
+from matplotlib.ft2font import FT2Font
+
+BASE = "DejaVu Sans"
+
+
+def printable(text: str) -> tuple[str, list[str]]:
+    """The text, and the font families that print it.
+
+    A character that no installed font has is written as its code, so that no two names look alike.
+    """
+    found = {letter: _family_for(letter) for letter in dict.fromkeys(text)}
+    shown = "".join(letter if found[letter] else f"[U+{ord(letter):04X}]" for letter in text)
+    return shown, list(dict.fromkeys([BASE, *filter(None, found.values())]))
+
+
+@cache
+def _family_for(letter: str) -> str | None:
+    if letter.isspace() or (letter.isascii() and letter.isprintable()):
+        return BASE
+    return next((family for family in _families() if ord(letter) in _letters(family)), None)
+
+
+@cache
+def _families() -> list[str]:
+    # matplotlib lists the system's fonts only once, and so misses any installed since.
+    manager = font_manager.fontManager
+    for path in set(font_manager.findSystemFonts()) - {entry.fname for entry in manager.ttflist}:
+        try:
+            manager.addfont(path)
+        except (OSError, RuntimeError, NotImplementedError):
+            continue
+    names = {
+        entry.name for entry in manager.ttflist if (entry.style, entry.weight) == ("normal", 400)
+    }
+    # The maths and last-resort fonts map letters to other shapes.
+    usable = (name for name in names if not name.startswith(("cm", "STIX", "Last Resort")))
+    return sorted(usable, key=lambda name: (name != BASE, "Sans" not in name, name))
+
+
+@cache
+def _letters(family: str) -> frozenset[int]:
+    try:
+        return frozenset(
+            FT2Font(
+                font_manager.findfont(font_manager.FontProperties(family=[family]))
+            ).get_charmap()
+        )
+    except (OSError, RuntimeError):
+        return frozenset()

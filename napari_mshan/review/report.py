@@ -1,0 +1,184 @@
+"""One slide on one page."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections.abc import Sequence
+from datetime import date
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from matplotlib.figure import Figure, SubFigure
+from matplotlib.text import Text
+
+from napari_mshan.evaluation import figures
+from napari_mshan.io.slide import Slide
+from napari_mshan.io.writing import replacing
+from napari_mshan.review.fonts import printable
+from napari_mshan.review.overview import draw_overview, frame, thumbnail
+from napari_mshan.review.store import SignOff
+from napari_mshan.spectra.description import describe
+from napari_mshan.spectra.display import Display, mosaic
+from napari_mshan.spectra.measuring import Spectrometer
+from napari_mshan.spectra.quality import quality_findings
+
+if TYPE_CHECKING:
+    from napari_mshan.diagnosis.result import Result
+
+A4 = (8.27, 11.69)
+HOTSPOTS = 4
+COLUMNS_AT_ONE_POINT = 860
+"""How many Latin letters fit across the page, times the font size."""
+
+
+def write_pdf(path: Path, slide: Slide, result: Result | None, signoffs: Sequence[SignOff]) -> None:
+    page, display = Figure(A4, layout="constrained"), Display(slide)
+    page.get_layout_engine().set(rect=(0.05, 0.03, 0.9, 0.94))  # type: ignore[call-arg, union-attr]
+    top, pictures, plots, bottom = page.subfigures(
+        4, height_ratios=(1.75, 4.3, 1.9, 3.2), squeeze=False
+    ).flat
+    _paragraphs(
+        top,
+        [
+            (slide.name + " (simulated)" * slide.simulated, 12, 1, "black"),
+            (result.headline if result else "Not diagnosed by a model", 15, 2, "black"),
+            (" ".join([result.chances, *result.reasons]).strip() if result else "", 9, 4, "black"),
+            (" ".join(result.notes) if result else "", 9, 2, "#b35900"),
+        ],
+    )
+    _pictures(pictures, display, result)
+    _plots(plots, display, result)
+    earlier = f" It follows {len(signoffs) - 1} earlier entries." * (len(signoffs) > 1)
+    _paragraphs(
+        bottom,
+        [
+            (
+                "Sign-off. " + (str(signoffs[-1]) + earlier if signoffs else "None yet."),
+                9,
+                10,
+                "black",
+            ),
+            (
+                "Image quality. " + ("; ".join(quality_findings(slide)) or "No fault found") + ".",
+                8,
+                3,
+                "black",
+            ),
+            (
+                f"Slide. {'; '.join(describe(slide)[1:])}. Fingerprint {slide.fingerprint}.",
+                8,
+                3,
+                "black",
+            ),
+            (_about_model(result) if result else "", 8, 3, "black"),
+            (
+                "For research use only; not a medical device. Made by napari-mshan on "
+                f"{date.today()}.",
+                8,
+                1,
+                "#b35900",
+            ),
+        ],
+    )
+    for text in page.findobj(Text):
+        shown, families = printable(text.get_text())
+        text.set(text=shown, fontfamily=families, parse_math=False)
+    with replacing(path) as partial:
+        page.savefig(partial, format="pdf", dpi=200)
+
+
+def _about_model(result: Result) -> str:
+    model = result.model
+    known = model.card.validation
+    tested = "It has not been validated."
+    if "auc" in known:
+        slides = f"{known['slides']:.0f} {'simulated ' * model.card.simulated}validation slides"
+        share = f"{known['auc']:.1%}"
+        tested = f"On {slides} it ranked a positive above a normal one {share} of the time (AUC)."
+    checksum = model.checksum[:12]
+    return f"Model. {model.name} ({model.card.settings.arch}, checksum {checksum}). {tested}"
+
+
+def _pictures(part: SubFigure, display: Display, result: Result | None) -> None:
+    slide, rgb = display.slide, display.rgb()
+    spots = result.hotspots()[:HOTSPOTS] if result and result.valid else []
+    grid = part.add_gridspec(HOTSPOTS, 2, width_ratios=(5, 1))
+    overview = part.add_subplot(grid[:, 0] if spots else grid[:, :])
+    draw_overview(overview, slide, rgb, result)
+    for number, spot in enumerate(spots):
+        field, (corner, _) = slide.fields[spot.field], frame(slide, spot)
+        overview.annotate(
+            str(number + 1),
+            corner[::-1].tolist(),
+            color="white",
+            fontsize=8,
+            bbox={"color": "black", "pad": 1},
+        )
+        axes = part.add_subplot(grid[number, 1])
+        axes.imshow(thumbnail(slide, rgb, spot))
+        ring = spot.outline[0] + field.origin - corner - 0.5
+        axes.plot(
+            ring[:, 1], ring[:, 0], color="#d00000", linewidth=0.7, scalex=False, scaley=False
+        )
+        axes.set_title(f"{number + 1}: {field.name[:16]}", fontsize=7, pad=2)
+        axes.set_axis_off()
+
+
+def _plots(part: SubFigure, display: Display, result: Result | None) -> None:
+    meter, (left, right) = Spectrometer(display), part.subplots(1, 2)
+    scale = meter.scales[0]
+    sample = np.ma.masked_invalid(meter.sample(scale))
+    curves: list[figures.Curve] = [
+        ("whole slide", meter.axis, sample.mean(axis=1), sample.std(axis=1))
+    ]
+    if result and result.valid and result.evidence_maps and result.band_attention is not None:
+        if found := meter.over(mosaic(display.slide, result.evidence_maps) > 0, scale):
+            curves.append(("hotspots", meter.axis, *found))
+        figures.band_attention(right, result.model.card.optics.bands, result.band_attention)
+        right.set(ylabel="Weight in the answer", yticks=[])
+    else:
+        right.set_axis_off()
+    figures.spectra(left, curves, scale.capitalize())
+    left.set(
+        xlabel="Band" if display.wavelengths is None else "Wavelength (nm)",
+        ylim=meter.limits(scale),
+    )
+    for text in part.findobj(Text):
+        text.set_fontsize(8)
+
+
+def _paragraphs(part: SubFigure, paragraphs: Sequence[tuple[str, int, int, str]]) -> None:
+    """Each is its text, its font size, the most lines that it may take, and its colour."""
+    axes, down = part.subplots(), 0.0
+    axes.set_axis_off()
+    for text, size, most, colour in paragraphs:
+        if lines := _wrapped(printable(text)[0], COLUMNS_AT_ONE_POINT // size):
+            shown = "\n".join(lines[:most]) + " […]" * (len(lines) > most)
+            axes.annotate(
+                shown,
+                (0, 1),
+                (0, -down),
+                "axes fraction",
+                "offset points",
+                va="top",
+                fontsize=size,
+                color=colour,
+                in_layout=False,
+            )
+            down += size * (1.25 * len(lines[:most]) + 0.5)
+
+
+def _wrapped(text: str, room: int) -> list[str]:
+    """Like `textwrap`, which does not know that some letters are twice as wide as others."""
+    lines, line, used = [], "", 0.0
+    for letter in " ".join(text.split()):
+        line += letter
+        used += (
+            1.8 if unicodedata.east_asian_width(letter) in "WF" else 1.25 if letter.isupper() else 1
+        )
+        if used >= room:
+            head, _, tail = line.rpartition(" ") if " " in line[-20:] else (line, "", "")
+            lines.append(head)
+            line, used = tail, 1.2 * len(tail)
+    return [*lines, line] if line else lines

@@ -1,0 +1,176 @@
+"""The worklist, its sign-offs and its stored results, in one SQLite file."""
+
+import json
+import os
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import asdict, dataclass, field, fields, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from platformdirs import user_data_path
+
+from napari_mshan.errors import InputError, naming
+
+FORMAT_VERSION = 1
+APPLICATION_ID = 0x4D53484E  # "MSHN"
+SCHEMA = (
+    "CREATE TABLE slides (path TEXT PRIMARY KEY, patient TEXT NOT NULL, options TEXT NOT NULL)",
+    """CREATE TABLE results (
+        path TEXT NOT NULL, model TEXT NOT NULL, stamp TEXT NOT NULL, summary TEXT NOT NULL,
+        content BLOB NOT NULL, PRIMARY KEY (path, model))""",
+    """CREATE TABLE signoffs (
+        number INTEGER PRIMARY KEY, path TEXT NOT NULL, fingerprint TEXT NOT NULL,
+        reviewer TEXT NOT NULL, decision TEXT, patient TEXT NOT NULL, comment TEXT NOT NULL,
+        regions TEXT NOT NULL, model_checksum TEXT, model_call TEXT, blind INTEGER NOT NULL,
+        time TEXT NOT NULL)""",
+    *(
+        f"""CREATE TRIGGER no_{verb} BEFORE {verb} ON signoffs
+        BEGIN SELECT RAISE(ABORT, 'a sign-off is never changed: add a correction'); END"""
+        for verb in ("update", "delete")
+    ),
+    f"PRAGMA user_version = {FORMAT_VERSION}",
+    f"PRAGMA application_id = {APPLICATION_ID}",
+)
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A slide on the worklist."""
+
+    path: str
+    patient: str = ""
+    options: dict[str, Any] = field(default_factory=dict)
+    """For `open_slide`."""
+
+
+@dataclass(frozen=True)
+class SignOff:
+    path: str
+    fingerprint: str
+    reviewer: str
+    decision: str | None
+    """The reviewer's class, or None to defer."""
+    patient: str = ""
+    comment: str = ""
+    regions: list[dict[str, Any]] = field(default_factory=list)
+    """Each has a napari shape's `kind`, and its `points`, as (y, x) in the mosaic's pixels."""
+    model_checksum: str | None = None
+    model_call: str | None = None
+    blind: bool = False
+    """Whether the reviewer decided before the model's answer was shown."""
+    time: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
+
+    def __str__(self) -> str:
+        when = datetime.fromisoformat(self.time).astimezone().strftime("%Y-%m-%d %H:%M %Z")
+        parts = [
+            f"{self.decision or 'Deferred'}, {when}, by {self.reviewer}{' (blind)' * self.blind}",
+            f"patient {self.patient}" * bool(self.patient),
+            f"{len(self.regions)} drawn region{'s' * (len(self.regions) > 1)}" * bool(self.regions),
+        ]
+        return f"{'; '.join(filter(None, parts))}. {self.comment}".strip()
+
+
+def default_store() -> Path:
+    """In the user's own folder, since slides may lie on a read-only share."""
+    return Path(
+        os.environ.get("MSHAN_WORKLIST") or user_data_path("napari-mshan") / "worklist.sqlite"
+    )
+
+
+class Store:
+    """Each call is one transaction on a new connection, so threads and windows can share a file."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with naming(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+        with self._open() as database:
+            database.execute("BEGIN IMMEDIATE")
+            if not database.execute("SELECT 1 FROM sqlite_master").fetchone():
+                for statement in SCHEMA:
+                    database.execute(statement)
+            if database.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
+                raise InputError(f"{path}: this database is not a napari-mshan worklist")
+            if database.execute("PRAGMA user_version").fetchone()[0] > FORMAT_VERSION:
+                raise InputError(
+                    f"{path}: this worklist is from a newer napari-mshan; upgrade to open it"
+                )
+
+    def add(self, listings: Iterable[Listing]) -> None:
+        with self._open() as database:
+            database.executemany(
+                """INSERT INTO slides VALUES (?, ?, ?) ON CONFLICT (path) DO UPDATE SET
+                patient = iif(excluded.patient = '', patient, excluded.patient),
+                options = iif(excluded.options = '{}', options, excluded.options)""",
+                [(own.path, own.patient, json.dumps(own.options)) for own in listings],
+            )
+
+    def remove(self, paths: Iterable[str]) -> None:
+        """Take slides off the list. Their sign-offs stay."""
+        keys = [(path,) for path in paths]
+        with self._open() as database:
+            database.executemany("DELETE FROM slides WHERE path = ?", keys)
+            database.executemany("DELETE FROM results WHERE path = ?", keys)
+
+    def listings(self) -> list[Listing]:
+        with self._open() as database:
+            rows = database.execute("SELECT * FROM slides ORDER BY rowid").fetchall()
+        return [Listing(path, patient, json.loads(options)) for path, patient, options in rows]
+
+    def keep_result(
+        self, path: str, model: str, stamp: str, summary: dict[str, Any], content: bytes
+    ) -> None:
+        with self._open() as database:
+            database.execute(
+                "INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?)",
+                (path, model, stamp, json.dumps(summary), content),
+            )
+
+    def summary(self, path: str, model: str, stamp: str) -> dict[str, Any] | None:
+        """Only for this very model, and the slide exactly as it was."""
+        found = self._result("summary", path, model, stamp)
+        return found and json.loads(found)
+
+    def content(self, path: str, model: str, stamp: str) -> bytes | None:
+        return self._result("content", path, model, stamp)
+
+    def sign(self, entry: SignOff) -> None:
+        """When this returns, the entry is on the disk."""
+        if not entry.reviewer.strip():
+            raise InputError("A sign-off needs the reviewer's name.")
+        values = asdict(entry) | {"regions": json.dumps(entry.regions)}
+        with self._open() as database:
+            database.execute(
+                f"INSERT INTO signoffs ({', '.join(values)}) VALUES (:{', :'.join(values)})", values
+            )
+
+    def signoffs(self) -> list[SignOff]:
+        """The oldest first."""
+        names = [own.name for own in fields(SignOff)]
+        with self._open() as database:
+            rows = database.execute(
+                f"SELECT {', '.join(names)} FROM signoffs ORDER BY number"
+            ).fetchall()
+        entries = (SignOff(*row) for row in rows)
+        return [
+            replace(e, regions=json.loads(str(e.regions)), blind=bool(e.blind)) for e in entries
+        ]
+
+    def _result(self, column: str, *key: str) -> Any:
+        with self._open() as database:
+            found = database.execute(
+                f"SELECT {column} FROM results WHERE (path, model, stamp) = (?, ?, ?)", key
+            ).fetchone()
+        return found and found[0]
+
+    @contextmanager
+    def _open(self) -> Iterator[sqlite3.Connection]:
+        # The default rollback journal, unlike a write-ahead log, works on a network share.
+        try:
+            with closing(sqlite3.connect(self.path, timeout=30)) as database, database:
+                yield database
+        except sqlite3.Error as error:
+            raise InputError(f"{self.path}: the worklist cannot be used ({error})") from error

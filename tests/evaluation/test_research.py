@@ -1,0 +1,103 @@
+import json
+
+import numpy as np
+import pytest
+from scipy.stats import binom
+from sklearn.metrics import roc_auc_score
+from typer.testing import CliRunner
+
+from napari_mshan import InputError, diagnose, load_model, train
+from napari_mshan.cli.app import app
+from napari_mshan.evaluation.comparison import compare, holm, mcnemar
+from napari_mshan.io.tables import read_table
+from napari_mshan.presets import ARCHITECTURES, VARIANTS
+from napari_mshan.training.sweeps import named_variants
+from tests.making import rows_of, write_rows
+
+
+def invoke(*arguments):
+    done = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert done.exit_code == 0, done.stderr
+    return done.stdout
+
+
+def test_mcnemar_and_holm_by_hand():
+    right, other = np.array([[1] * 9 + [0] + [1] * 5, [0] * 9 + [1] + [1] * 5], bool)
+    assert mcnemar(right, other) == pytest.approx(2 * binom.cdf(1, 10, 0.5))
+    assert mcnemar(right, right) == 1
+    assert holm([0.04, 0.01, 0.03]) == pytest.approx([0.06, 0.03, 0.06])
+
+
+def test_a_sweep_trains_every_variant_on_one_split_and_compares_them(
+    split_cohort, tmp_path, tumour
+):
+    rows = rows_of(split_cohort)
+    table = write_rows(
+        tmp_path / "t.csv", rows[22:30] + rows[-4:], ("slide", "patient", "label", "split")
+    )
+    groups = ("architectures", "mshan-ablations", "dsagl-ablations")
+    assert list(named_variants(groups)) == list(VARIANTS)
+    invoke("sweep", table, *groups, "--out", tmp_path / "all", "--epochs", 2, "--width", 4)
+    found = {row["Run"]: row for row in read_table(tmp_path / "all/comparison.csv")}
+    assert list(found) == list(VARIANTS)
+    assert len({(tmp_path / "all" / name / "splits.csv").read_bytes() for name in VARIANTS}) == 1
+    results = {name: diagnose(tumour, tmp_path / "all" / name) for name in VARIANTS}
+    assert len({result.logits.tobytes() for result in results.values()}) == len(VARIANTS)
+    for name in ARCHITECTURES:
+        assert (
+            results[name].attention_maps[0].shape
+            == results[name].evidence_maps[0].shape
+            == (91, 70)
+        )
+        assert results[name].band_attention.sum() == pytest.approx(1)
+
+
+def test_comparison_is_paired_and_refuses_other_test_slides(run, split_cohort, cohort, tmp_path):
+    weak = train(split_cohort, tmp_path / "weak", arch="maxpool", epochs=1)
+    row = dict(zip(*compare([run, weak]).table[::2], strict=True))
+    gap = np.subtract(*(own.read_metrics()["figures"]["auc"]["value"] for own in (weak, run)))
+    assert row["AUC difference"].startswith(f"{gap:.3f}")
+    with pytest.raises(InputError, match="test slides or labels differ"):
+        compare([run, train(cohort, tmp_path / "other", epochs=1)])
+
+
+def test_cohort_bands_find_the_signature_and_its_direction(run, cohort, tmp_path):
+    planted = np.isin(
+        range(128),
+        json.loads((cohort.parent / "truth/signature.json").read_text())["signature_bands"],
+    )
+    assert "simulated" in invoke("bands", run.folder, "--out", tmp_path)
+    rows = read_table(tmp_path / "bands.csv")
+    low, mean, high, normal, tumour, difference = (
+        np.array([float(row[name]) for row in rows])
+        for name in (
+            "attention_low",
+            "attention",
+            "attention_high",
+            "mean(normal)",
+            "mean(tumour)",
+            "difference(tumour)",
+        )
+    )
+    assert roc_auc_score(planted, mean) > 0.95
+    assert ((low <= mean) & (mean <= high)).all()
+    np.testing.assert_allclose(difference, tumour - normal, atol=1e-6)
+    assert list(read_table(tmp_path / "channels.csv")[0]) == ["feature_channel", "weight"]
+
+
+def test_a_few_chosen_bands_do_the_work(run, tmp_path):
+    invoke("bands", run.folder, "--select", 8, "--out", tmp_path)
+    wavelengths = load_model(tmp_path / "8-bands").wavelengths
+    assert len(wavelengths) == 8
+    assert np.abs(wavelengths[:, None] - (620, 790)).min() < 8
+    assert float(read_table(tmp_path / "fewer-bands.csv")[0]["AUC"][:5]) > 0.9
+
+
+def test_explanations_are_more_faithful_than_chance(run):
+    found = run.read_metrics()["faithfulness"]
+    for kind in ("maps", "bands"):
+        ours, random = found[kind], found[f"{kind}_random"]
+        assert ours["deletion_auc"] < random["deletion_auc"]
+        assert ours["insertion_auc"] > random["insertion_auc"]
+        assert ours["confidence_drop"] > random["confidence_drop"]
+    assert "Deletion AUC" in run.report.read_text("utf-8")

@@ -1,0 +1,168 @@
+import shutil
+
+import pytest
+from napari.utils.key_bindings import coerce_keybinding
+from qtpy.QtCore import Qt
+
+from napari_mshan.io.cohort import read_cohort
+from napari_mshan.io.tables import read_table
+from napari_mshan.phantom.cohort import Phantom
+from napari_mshan.review import screener
+from tests.gui.acting import PATIENCE, click, names
+from tests.making import rewrite
+
+
+@pytest.fixture
+def day(tmp_path):
+    """Ten slides: four normal, four with a tumour, one broken and one foreign."""
+    folder = Phantom(10, 2, (48, 48), seed=9).write(tmp_path / "day").parent
+    (folder / "slide008/field01.raw").write_bytes(b"cut")
+    rewrite(folder / "slide009", folder / "slide009", reflectance_scale_factor=None)
+    return folder
+
+
+def worklist(qtbot, viewer):
+    return settled(qtbot, viewer.window.add_plugin_dock_widget("napari-mshan", "Worklist")[1])
+
+
+def settled(qtbot, widget):
+    qtbot.waitUntil(lambda: not widget.desk.busy, timeout=PATIENCE)
+    return widget
+
+
+def column(widget, number):
+    table = widget.desk.table
+    return [table.index(row, number).data() for row in range(table.rowCount())]
+
+
+def open_named(qtbot, widget, name):
+    index = widget.desk.table.index(column(widget, 0).index(name), 0)
+    widget.view.scrollTo(index)
+    qtbot.mouseClick(
+        widget.view.viewport(),
+        Qt.MouseButton.LeftButton,
+        pos=widget.view.visualRect(index).center(),
+    )
+    settled(qtbot, widget)
+
+
+def sign(qtbot, widget, decision, patient="P1"):
+    widget.form.decision.setEditText(decision)
+    widget.form.patient.setText(patient)
+    click(qtbot, widget.form.sign)
+    settled(qtbot, widget)
+
+
+def test_a_day(qtbot, viewer, day, tmp_path, monkeypatch):
+    widget = worklist(qtbot, viewer)
+    widget.desk.add(day)
+    settled(qtbot, widget)
+    assert [cell.split(",")[0] for cell in column(widget, 1)] == ["tumour"] * 4 + [
+        "no call",
+        "cannot be read",
+    ] + ["normal"] * 4
+    monkeypatch.setattr(screener, "diagnose", None)  # from here on, every result is a stored one
+
+    open_named(qtbot, widget, "slide001")
+    assert ("Evidence" in names(viewer), "Tumour found" in widget.verdict.text()) == (True, True)
+    click(qtbot, widget.form.draw)
+    viewer.layers["Sign-off regions"].add_rectangles([[1, 2], [9, 8]])
+    widget.form.comment.setText("=see <b>edge</b>")
+    sign(qtbot, widget, "normal")
+    sign(qtbot, widget, "tumour")
+    following = column(widget, 0)[column(widget, 0).index("slide001") + 1]
+    viewer.keymap[coerce_keybinding("PageDown")](viewer)
+    assert settled(qtbot, widget).session.slide.name == following
+    assert "Sign-off regions" not in names(viewer)
+    open_named(qtbot, widget, "slide009")
+    assert "Evidence" not in names(viewer)
+    sign(qtbot, widget, "normal", "P2")
+    open_named(qtbot, widget, "slide000")
+    click(qtbot, widget.form.defer)
+    open_named(qtbot, widget, "slide008")
+    assert "cut short" in widget.message.text()
+    before = [column(widget, number) for number in range(3)]
+
+    viewer.window.remove_dock_widget(widget)
+    widget = worklist(qtbot, viewer)
+    assert [column(widget, number) for number in range(3)] == before
+    assert {name: said for name, said in zip(before[0], before[2], strict=True) if said} == {
+        "slide001": "tumour",
+        "slide009": "normal",
+        "slide000": "deferred",
+    }
+    open_named(qtbot, widget, "slide001")
+    assert [line.split(",")[0] for line in widget.form.history.text().splitlines()] == [
+        "tumour",
+        "normal",
+    ]
+    assert viewer.layers["Sign-off regions"].data[0].max(axis=0).tolist() == [9, 8]
+
+    widget.desk.export_worklist(tmp_path / "list.csv")
+    widget.desk.export_cohort(tmp_path / "next.csv")
+    widget.desk.export_slide(tmp_path / "out")
+    settled(qtbot, widget)
+    assert (
+        len(read_table(tmp_path / "list.csv")),
+        "'=see" in (tmp_path / "list.csv").read_text("utf-8"),
+    ) == (10, True)
+    assert [
+        (r.slide[-8:], r.patient, r.label) for r in read_cohort(tmp_path / "next.csv").rows
+    ] == [("slide001", "P1", "tumour"), ("slide009", "P2", "normal")]
+    assert len(list(tmp_path.glob("out/slide001-*/report.pdf"))) == 1
+
+
+def test_blind_review_hides_everything_until_the_answer(qtbot, viewer, dock, day, tmp_path):
+    widget = worklist(qtbot, viewer)
+    widget.blind.setChecked(True)
+    widget.desk.add(day / "cohort.csv")
+    settled(qtbot, widget)
+    assert column(widget, 0) == [f"slide{n:03}" for n in range(10)]
+    assert set(column(widget, 1)) == {"hidden", "cannot be read"}
+    open_named(qtbot, widget, "slide001")
+    click(qtbot, widget.form.defer)
+    settled(qtbot, widget).desk.export_worklist(tmp_path / "list.csv")
+    assert (len(names(viewer)), widget.verdict.text(), dock.run.isEnabled()) == (3, "", False)
+    assert {row["call"] + row["probability"] for row in read_table(tmp_path / "list.csv")} == {""}
+    sign(qtbot, widget, "Tumor")
+    assert "Evidence" in names(viewer)
+    open_named(qtbot, widget, "slide002")
+    sign(qtbot, widget, "tumour")
+    sign(qtbot, widget, "normal")  # a change of mind after seeing the model does not count
+    assert "agreed with the model on 1 of 2" in widget.status.text()
+
+
+def test_a_changed_slide_or_no_model_shows_no_old_result(qtbot, viewer, day):
+    widget = worklist(qtbot, viewer)
+    widget.desk.add(day / "slide001")
+    open_named(qtbot, settled(qtbot, widget), "slide001")
+    sign(qtbot, widget, "tumour")
+    shutil.copytree(day / "slide000", day / "slide001", dirs_exist_ok=True)
+    open_named(qtbot, widget, "slide001")
+    assert (widget.session.result.call, column(widget, 1), column(widget, 2)) == (
+        "normal",
+        ["normal"],
+        [""],
+    )
+    widget.model.setCurrentText("no model")
+    sign(qtbot, settled(qtbot, widget), "normal")
+    assert (column(widget, 1), column(widget, 2), "Evidence" in names(viewer)) == (
+        [""],
+        ["normal"],
+        False,
+    )
+    assert widget.desk.store.signoffs()[-1].model_checksum is None
+
+
+def test_a_second_window_sees_the_first_s_sign_off(qtbot, viewer, day):
+    import napari
+
+    other = napari.Viewer()
+    try:
+        first, second = worklist(qtbot, viewer), worklist(qtbot, other)
+        first.desk.add(day / "slide000")
+        open_named(qtbot, settled(qtbot, first), "slide000")
+        sign(qtbot, first, "normal")
+        qtbot.waitUntil(lambda: column(second, 2) == ["normal"], timeout=PATIENCE)
+    finally:
+        other.close()

@@ -1,0 +1,67 @@
+import json
+import re
+import shutil
+
+import numpy as np
+import tifffile
+from matplotlib.path import Path as Polygon
+from typer.testing import CliRunner
+
+from napari_mshan import diagnose
+from napari_mshan.cli.app import app
+from napari_mshan.diagnosis.hotspots import find_hotspots
+from napari_mshan.diagnosis.maps import Grid
+from napari_mshan.review.exports import export_slide
+from napari_mshan.review.fonts import printable
+from napari_mshan.review.store import SignOff
+from napari_mshan.spectra.display import mosaic
+from tests.making import rewrite
+
+
+def test_outlines_and_maps_lie_on_the_evidence(tumour, bundled, tmp_path):
+    result = diagnose(tumour, bundled)
+    signoff = SignOff("p", "f", "Иванова $x^$", "tumour", "李雷", "long " * 500)
+    folder, evidence = (
+        export_slide(tmp_path, result.slide, result, [signoff]),
+        mosaic(result.slide, result.evidence_maps),
+    )
+    np.testing.assert_array_equal(tifffile.imread(folder / "maps.ome.tif")[0], evidence)
+    centres = np.indices(evidence.shape)[::-1].reshape(2, -1).T + 0.5
+    inside = np.zeros(evidence.size, bool)
+    for feature in json.loads((folder / "outlines.geojson").read_text())["features"]:
+        for ring in feature["geometry"]["coordinates"]:
+            assert ring[0] == ring[-1]
+            inside ^= Polygon(ring).contains_points(centres)
+    positive = evidence.ravel() > 0
+    assert (inside & positive).sum() / (inside | positive).sum() > 0.93
+    assert len(re.findall(rb"/Type /Page\b", (folder / "report.pdf").read_bytes())) == 1
+
+
+def test_a_ring_keeps_its_hole_and_the_stronger_spot_comes_first():
+    values = np.full((9, 9), -1.0)
+    values[1:6, 1:6], values[3, 3], values[8, 8] = 1, -1, 5
+    corner, ring = find_hotspots([Grid(values, 4, (range(36), range(36)), (36, 36))], 0)
+    assert (corner.centre, len(corner.outline), len(ring.outline)) == ((34, 34), 1, 2)
+    assert (ring.outline[0].min(), ring.outline[0].max()) == (4, 24)
+
+
+def test_many_slides_past_a_broken_one_and_none_overwritten(normal, tumour, tmp_path):
+    slides = [
+        shutil.copytree(normal, tmp_path / "a/s"),
+        tmp_path / "gone",
+        shutil.copytree(tumour, tmp_path / "b/s"),
+    ]
+    slides.append(rewrite(tumour, tmp_path / "c/s", reflectance_scale_factor=None))
+    done = CliRunner().invoke(
+        app,
+        ["diagnose", *map(str, slides), "--json", "--out", str(tmp_path / "out")],
+        catch_exceptions=False,
+    )
+    folders = [json.loads(line).get("files") for line in done.stdout.splitlines()]
+    assert (done.exit_code, folders[1], len(set(folders))) == (1, None, 4)
+    assert [len(list((tmp_path / folder).iterdir())) for folder in folders if folder] == [4, 4, 1]
+
+
+def test_no_letter_is_lost_for_want_of_a_font():
+    assert printable("Иванова é")[0] == "Иванова é"
+    assert printable("a\U000e0fff")[0] == "a[U+E0FFF]"
