@@ -1,7 +1,7 @@
 """Accuracy with the default settings, on simulated cohorts made from a seed of your choice.
 
 python -m benchmarks.accuracy cohorts [NAME...] [--seed N] [--arch A]
-python -m benchmarks.accuracy bundled [--seed N] [--arch A]
+python -m benchmarks.accuracy bundled [--seed N]
 python -m benchmarks.accuracy transfer [--seed N] [--arch A]
 """
 
@@ -9,6 +9,7 @@ import argparse
 import shutil
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 
 from benchmarks.cohorts import COHORTS
@@ -16,19 +17,21 @@ from napari_mshan import diagnose, load_model, train
 from napari_mshan.evaluation.wording import shown
 from napari_mshan.phantom.cohort import LABELS, Phantom
 from napari_mshan.phantom.optics import Recipe
+from napari_mshan.runs import BUNDLED
 
 
-def tally(model, phantom, scratch):
+def tally(models, phantom, scratch):
     """Make, diagnose and delete each slide in turn."""
-    right = 0
+    right = Counter()
     for index in range(phantom.slides):
         phantom.write_slide(index, scratch / "slide")
-        result = diagnose(scratch / "slide", model)
-        right += result.call == LABELS[index % 2]
-        if result.call != LABELS[index % 2]:
-            print("  missed:", LABELS[index % 2], result.probabilities, result.reasons)
+        for model in models:
+            result, label = diagnose(scratch / "slide", model), LABELS[index % 2]
+            right[model.name] += result.call == label
+            if result.call != label:
+                print(f"  {model.name} missed:", label, result.probabilities, result.reasons)
         shutil.rmtree(scratch / "slide")
-    print(f"{right} of {phantom.slides} right: {phantom.fields} simulated fields of {phantom.size}")
+    print(f"{dict(right)} of {phantom.slides} simulated slides with fields of {phantom.size}")
 
 
 def cohorts(args, scratch):
@@ -45,16 +48,16 @@ def cohorts(args, scratch):
 
 
 def bundled(args, scratch):
-    model = load_model(args.arch)
-    tally(model, Phantom(100, 4, (64, 64), args.seed), scratch)
-    tally(model, Phantom(6, seed=args.seed), scratch)
+    models = list(map(load_model, BUNDLED))
+    tally(models, Phantom(100, 4, (64, 64), args.seed), scratch)
+    tally(models, Phantom(6, seed=args.seed), scratch)
 
 
 def transfer(args, scratch):
     """Train on small fields; then find one small nest among 20 full-size ones."""
     run = train(COHORTS["edge"](scratch / "small", args.seed), scratch / "run", arch=args.arch)
     recipe = Recipe(one_nest_at_edge=True, nest_radius=(8, 9))
-    tally(load_model(run), Phantom(6, seed=args.seed + 1, recipe=recipe), scratch)
+    tally([load_model(run)], Phantom(6, seed=args.seed + 1, recipe=recipe), scratch)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,9 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
+from imageio.v3 import imread
 
+from benchmarks.make_cohort import DATA, GLASS, STROMA, UROTHELIUM
 from napari_mshan import diagnose, load_model, train
 from napari_mshan.evaluation.metrics import auc, resample_weights
 from napari_mshan.evaluation.summary import estimate
@@ -29,6 +31,24 @@ def instance_auc(cohort, run):
     owners = [slide for slide in tested for _ in truth[slide]]
     weights = np.vstack([np.ones(len(owners)), resample_weights(owners)])
     return estimate(auc(np.concatenate([truth[slide] for slide in tested]), scores, weights))
+
+
+def whole_bladder(run):
+    """How well each map of the whole cube tells the model-labelled urothelium from stroma."""
+    result, regions = (
+        diagnose(DATA / "bladder/bladder.hdr", run),
+        imread(DATA / "bladder/regions.png"),
+    )
+    sure = np.isin(regions, (STROMA, UROTHELIUM))
+    print(f"the whole cube: {result.call} {result.reasons}")
+    for name, (values,) in (
+        ("attention", result.attention_maps),
+        ("evidence", result.evidence_maps),
+    ):
+        means = [values[regions == region].mean() for region in (UROTHELIUM, STROMA, GLASS)]
+        separation = auc(regions[sure] == UROTHELIUM, values[sure])
+        print(f"  {name}: AUC {separation:.3f}; urothelium, stroma and glass {np.round(means, 2)}")
+    print("  top bands:", result.model.wavelengths[np.argsort(-result.band_attention)[:6]])
 
 
 def main(arch, source, *options):
@@ -51,6 +71,8 @@ def main(arch, source, *options):
             f"{figures['refused']} refused and {figures['close']} close of {figures['slides']}; "
             f"{seconds:.0f} s"
         )
+        if source == "bladder":
+            whole_bladder(run)
 
 
 if __name__ == "__main__":

@@ -39,6 +39,7 @@ PAPER: dict[str, Options] = {
     "dsagl": _PAPER_INPUT
     | {
         "width": 32,
+        "context": 3,
         "mamba_depth": 2,
         "mamba_expansion": 2,
         "dropout": 0.1,
@@ -95,7 +96,9 @@ def for_pictures(arch: str, preset: str, side: int) -> Options:
     return whole | {
         "binning": 1 if small else 2,
         "basis": False,
-        "width": 24,
+        "width": 32,
+        "context": 3,
+        "mirror": True,
         "learning_rate": 1.5e-3,
         "mixup": 0.4,
     }

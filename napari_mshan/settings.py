@@ -35,6 +35,7 @@ NETWORK = (
     "mamba",
     "mamba_depth",
     "mamba_expansion",
+    "context",
     "fasa",
     "student",
 )
@@ -143,6 +144,15 @@ class Settings(BaseModel):
     mamba_expansion: int = Field(
         default=1, ge=1, le=4, description="How much a Mamba block widens its input."
     )
+    context: int = Field(
+        default=1,
+        ge=1,
+        le=7,
+        description="Cells a side in the encoder's last convolution; 1 gives the sharpest maps.",
+    )
+    mirror: bool = Field(
+        default=False, description="Average DSAGL's answer with that for the mirrored tile."
+    )
     dropout: float = Field(
         default=0.0, ge=0, le=0.9, description="Dropout on the encoder's three paths."
     )
@@ -230,6 +240,8 @@ class Settings(BaseModel):
         low, high = self.min_wavelength, self.max_wavelength
         if low and high and low >= high:
             raise ValueError(f"min_wavelength ({low:g}) must be below max_wavelength ({high:g})")
+        if self.context % 2 == 0:
+            raise ValueError(f"context must be odd, not {self.context}")
         return self
 
 

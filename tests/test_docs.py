@@ -6,7 +6,10 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-LAYERS = "errors progress words presets settings io spectra phantom runs models diagnosis evaluation training review gui cli".split()  # noqa: SIM905
+LAYERS = (
+    *("errors", "progress", "words", "presets", "settings", "io", "spectra", "phantom", "runs"),
+    *("models", "diagnosis", "evaluation", "training", "review", "gui", "cli"),
+)
 
 
 def test_the_python_page_runs(monkeypatch, capsys):

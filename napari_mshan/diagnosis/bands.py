@@ -14,9 +14,12 @@ from napari_mshan.io.cube import Cube
 from napari_mshan.models.model import Model
 from napari_mshan.models.projector import Projector
 
-STRONGEST_PIXELS, NEIGHBOURS, POOL_PIXELS = 256, 8, 12_000
-FIDELITY = 10.0
-"""How dearly a simpler difference pays for changing the evidence."""
+STRONGEST_PIXELS, NEIGHBOURS, POOL_PIXELS = 160, 8, 12_000
+TRAINING_SHARE = 0.4
+FIDELITY, RARITY = 0.8, 2.0
+"""How dearly a simpler difference pays for changing the evidence, and for rare variation."""
+NOISY = 3.0
+"""A band with this many times the median band's noise is trusted half as much."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,12 +71,15 @@ class BandExplainer:
         distances = torch.cdist(torch.from_numpy(strongest), torch.from_numpy(pool))
         nearest = distances.topk(min(NEIGHBOURS, len(pool)), largest=False).indices.numpy()
         differences = strongest - pool[nearest].mean(axis=1)
-        ordinary = _variation(pool)
-        difference = _simplest(differences.mean(axis=0), ordinary, self._response(scores) * noise)
+        ordinary, variances = _variation(pool, self.model.domain.whitening * noise[:, None])
+        difference = _simplest(
+            differences.mean(axis=0), ordinary, variances, self._response(scores) * noise
+        )
         # Shrinking by the standard error keeps a band of pure noise from taking the weight.
         scatter = (differences - differences @ ordinary @ ordinary.T).std(axis=0)
         size, error = np.abs(difference), np.maximum(scatter, 1) / np.sqrt(len(differences))
-        return noise * difference * size**2 / (size**2 + (4 * error) ** 2)
+        trust = 1 / (1 + (noise / (NOISY * np.median(noise))) ** 4)
+        return trust * noise * difference * size**2 / (size**2 + (4 * error) ** 2)
 
     def _pixels(self, scores: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Absorbance, score and evidence along the top-scoring rows, and rows spread evenly."""
@@ -124,23 +130,31 @@ class BandExplainer:
         return model.basis.projection @ torch.autograd.grad(around.mean(), shift)[0].numpy()
 
 
-def _variation(pool: np.ndarray) -> np.ndarray:
-    """(band, direction): orthonormal directions in which the pool varies by more than noise."""
-    centred = torch.from_numpy(pool - pool.mean(axis=0))
-    variances, directions = (part.numpy() for part in torch.linalg.eigh(centred.T @ centred))
-    count = min((variances > 2.5 * np.median(variances)).sum(), pool.shape[1] // 4)
-    return directions[:, pool.shape[1] - count :]
+def _variation(pool: np.ndarray, whitening: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Orthonormal directions, (band, direction), in which tissue varies, and its variances there.
+
+    The training tissue counts too, for a slide whose only cells of some kind are the evidence.
+    """
+    known = torch.linalg.inv(torch.from_numpy(whitening @ whitening.T))
+    covariance = torch.from_numpy(pool).T.cov(correction=0).view_as(known) + TRAINING_SHARE * known
+    variances, directions = (part.numpy() for part in torch.linalg.eigh(covariance))
+    # Noise alone spreads the variances of n pixels up to this many times their median.
+    edge = 1.2 * (1 + np.sqrt(pool.shape[1] / len(pool))) ** 2
+    count = min((variances > edge * np.median(variances)).sum(), pool.shape[1] // 4)
+    first = pool.shape[1] - count
+    return directions[:, first:], variances[first:] - np.median(variances) + 1e-9
 
 
-def _simplest(difference: np.ndarray, ordinary: np.ndarray, response: np.ndarray) -> np.ndarray:
-    """Minimise |difference - ordinary @ c|, in the L1 norm, with a penalty on lost evidence.
+def _simplest(
+    difference: np.ndarray, ordinary: np.ndarray, variances: np.ndarray, response: np.ndarray
+) -> np.ndarray:
+    """Minimise the L1 norm of `difference - ordinary @ c`, sparing the evidence and rare directions.
 
     The L1 norm prefers a difference confined to few bands; reweighted least squares finds it.
     """
     loss = ordinary.T @ response / (abs(response @ difference) + 1e-12)
-    penalty = 2 * FIDELITY * np.abs(difference).sum() * np.outer(loss, loss) + 1e-9 * np.eye(
-        len(loss)
-    )
+    penalty = 2 * FIDELITY * np.abs(difference).sum() * np.outer(loss, loss)
+    penalty += np.diag(RARITY / variances)
     rest = difference
     for _ in range(40):
         weighted = ordinary.T / np.maximum(np.abs(rest), 0.05)

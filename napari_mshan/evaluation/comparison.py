@@ -126,7 +126,10 @@ def compare(runs: Sequence[Run]) -> Comparison:
 
 def _in_one_order(predictions: Predictions) -> Predictions:
     return replace(
-        predictions, entries=sorted(predictions.headline().entries, key=lambda e: e.fingerprint)
+        predictions,
+        entries=sorted(
+            predictions.headline().entries, key=lambda e: (e.fingerprint, e.label, e.slide)
+        ),
     )
 
 

@@ -82,7 +82,7 @@ def scaled(pixel_size: float | None, dimensions: int) -> dict[str, tuple]:
 
 
 def slide_layers(slide: Slide) -> list[LayerData]:
-    display = Display(slide)
+    display, _ = Display(slide), slide.fingerprint  # read now, while off the GUI thread
     limits = display.limits(display.default_rgb[1])
     names = {"string": "{name}", "anchor": "upper_left", "size": 8, "color": "#e8a33d"}
     return [

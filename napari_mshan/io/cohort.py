@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from napari_mshan.errors import InputError
 from napari_mshan.io.slide import Slide, StrPath, open_slide
 from napari_mshan.io.tables import from_text, readings
@@ -84,7 +86,8 @@ class Cohort:
             except InputError as error:
                 problems.append(f"row {row.line}: {error}")
                 continue
-            if first := next((owners[key] for key in keys if key in owners), None):
+            earlier = (owners[key] for key in keys if key in owners)
+            if first := next((own for own in earlier if _same_data(opened[own], slide)), None):
                 problems.append(
                     f"row {row.line}: the slide {row.slide!r} is listed twice; row {first.line} "
                     f"({first.slide!r}) holds the same data"
@@ -117,12 +120,33 @@ def read_cohort(path: StrPath, required: Sequence[str] = REQUIRED) -> Cohort:
             )
         if split := values.get("split"):
             values["split"] = SPLITS.get(split.casefold(), split)
-        values["label"] = re.sub(r"^(\d+)[.,]0+$", r"\1", " ".join(values["label"].split()))
+        values["label"] = re.sub(
+            r"^(\d+)[.,]0+$", r"\1", " ".join(values["label"].rstrip(".").split())
+        )
         rows.append(Row(line, **values))
     if not rows:
         raise InputError(f"{path}: the table lists no slides")
     rows = _one_spelling(_one_spelling(rows, "label"), "patient")
     return Cohort(path, tuple(rows), (*problems, *_split_problems(rows)))
+
+
+def _same_data(one: Slide, other: Slide) -> bool:
+    """Fingerprints only sample, so slides that differ in one small patch are told apart here."""
+    if not {f.path.resolve() for f in one.fields}.isdisjoint(
+        f.path.resolve() for f in other.fields
+    ):
+        return True
+    pairs = zip(
+        *(sorted(own.fields, key=lambda f: f.fingerprint) for own in (one, other)), strict=True
+    )
+    return all(
+        a.shape == b.shape
+        and all(
+            np.array_equal(a.data[i], b.data[j], equal_nan=True)
+            for i, j in zip(a.bands, b.bands, strict=False)
+        )
+        for a, b in pairs
+    )
 
 
 def _find_header(

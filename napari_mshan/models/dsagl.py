@@ -7,7 +7,7 @@ from torch.nn import functional as F
 from napari_mshan.models.network import Batch, Encoding, Maps, Phase, Prediction, Tiles
 from napari_mshan.models.pseudo_labels import hybrid_loss, pseudo_labels
 from napari_mshan.models.scan import Mamba
-from napari_mshan.models.tiled import TiledNetwork, block, cell_evidence, convolutional_stem
+from napari_mshan.models.tiled import TiledNetwork, cell_evidence, convolutional_stem
 from napari_mshan.settings import Settings
 
 CORRECTION = 0.1
@@ -53,7 +53,12 @@ class VSSMamba(nn.Module):
         if self.sides:
             self.attention, self.dropout = ChannelAttention(), nn.Dropout(dropout)
             self.from_stem, self.from_input = nn.Conv2d(narrow, wide, 1), nn.Conv2d(inputs, wide, 1)
-        self.last = nn.Sequential(nn.ReLU(), block(wide, wide))
+        self.last = nn.Sequential(
+            nn.ReLU(),
+            nn.Conv2d(wide, wide, settings.context, padding=settings.context // 2, bias=False),
+            nn.BatchNorm2d(wide),
+            nn.ReLU(inplace=True),
+        )
 
     def forward(self, tiles: Tensor) -> Tensor:
         early = self.stem(tiles)
@@ -112,7 +117,10 @@ class DSAGL(TiledNetwork):
         self.student = nn.Conv2d(wide, classes - 1, 1) if settings.student else None
 
     def encode(self, pixels: Tensor) -> Encoding:
-        features = self.encoder(self.cut(pixels))
+        tiles = self.cut(pixels)
+        features = self.encoder(tiles)
+        if self.settings.mirror and torch.is_inference_mode_enabled():
+            features = (features + self.encoder(tiles.flip(3)).flip(3)) / 2
         teacher = self.teacher(features)
         cells = self.student(features) if self.student else teacher
         scores, student = teacher.mean((2, 3)), cells.mean((2, 3))

@@ -23,7 +23,7 @@ TILE_BATCH_PIXELS, TILE_BATCH = 65_536, (16, 64)
 GRADIENT_LIMIT = 2.0
 
 
-@torch.no_grad()
+@torch.inference_mode()
 def predict(
     network: Network, cache: Cache, indices: Sequence[int], classes: int, fabric: Fabric
 ) -> torch.Tensor:

@@ -46,7 +46,7 @@ def test_workbook_keeps_identifiers_as_shown(tmp_path):
 
 
 def test_labels_in_any_case_and_windows_paths(tmp_path):
-    (tmp_path / "t.csv").write_text("slide,patient,label\nx\\a,1,Tumour\nb,2,tumour\nc,3,tumour\n")
+    (tmp_path / "t.csv").write_text("slide,patient,label\nx\\a,1,Tumour\nb,2,tumour\nc,3,tumour.\n")
     cohort = read_cohort(tmp_path / "t.csv")
     assert {row.label for row in cohort.rows} == {"tumour"}
     assert cohort.locate(cohort.rows[0].slide) == tmp_path / "x" / "a"

@@ -49,6 +49,16 @@ def test_every_offending_row_is_listed_before_anything_is_written(split_cohort, 
     assert not (tmp_path / "run").exists()
 
 
+def test_slides_that_differ_in_one_pixel_are_not_duplicates(cohort, tmp_path):
+    def nudged(values):
+        values[5, 0, 0] += 1
+        return values
+
+    rows = rows_of(cohort)[:8]
+    rows[1][0] = rewrite(rows[0][0], tmp_path / "twin", nudged)
+    assert len(prepare(write_rows(tmp_path / "t.csv", rows), Settings()).slides) == 8
+
+
 def test_bands_are_those_common_to_the_cohort_within_the_setting(cohort, tmp_path):
     rows = rows_of(cohort)[:8]
     rows[3][0] = rewrite(rows[3][0], tmp_path / "short", lambda v: v[:100], lambda nm: nm[:100])
