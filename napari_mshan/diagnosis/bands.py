@@ -148,7 +148,7 @@ def _variation(pool: np.ndarray, whitening: np.ndarray) -> tuple[np.ndarray, np.
 def _simplest(
     difference: np.ndarray, ordinary: np.ndarray, variances: np.ndarray, response: np.ndarray
 ) -> np.ndarray:
-    """Minimise the L1 norm of `difference - ordinary @ c`, sparing the evidence and rare directions.
+    """Minimise the L1 norm of `difference - ordinary @ c`, sparing evidence and rare directions.
 
     The L1 norm prefers a difference confined to few bands; reweighted least squares finds it.
     """

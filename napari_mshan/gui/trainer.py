@@ -20,6 +20,7 @@ class Trainer(QObject):
         self.process.readyReadStandardOutput.connect(self._read)
         self.process.finished.connect(self._finish)
         self.process.errorOccurred.connect(self._fail_to_start)
+        parent.destroyed.connect(self._abandon)
         self._stopped = False
         self._stage = ("", 0, 0.0)
         self.seconds_left: float | None = None
@@ -55,6 +56,11 @@ class Trainer(QObject):
             self._stopped = True
             self.process.kill()
             self.process.waitForFinished(2000)
+
+    def _abandon(self) -> None:
+        """The window is going, and nothing is left to tell."""
+        self.process.blockSignals(True)
+        self.stop()
 
     def _read(self) -> None:
         latest = None

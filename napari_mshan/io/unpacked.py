@@ -11,11 +11,10 @@ import numpy as np
 from napari_mshan.errors import InputError
 
 MAX_UNPACKED_BYTES = 4 * 2**30
-SMALL_BYTES = 2**20
-KEPT = {True: 256, False: 24}
-"""How many small arrays stay in memory, and how many large ones in temporary files."""
+SMALL_BYTES, MEMORY_BYTES, FILES = 2**20, 128 * 2**20, 24
+"""Small arrays stay in memory, up to a total; this many large ones stay in temporary files."""
 
-_KEPT: dict[bool, OrderedDict[tuple, np.ndarray]] = {small: OrderedDict() for small in KEPT}
+_KEPT: dict[bool, OrderedDict[tuple, np.ndarray]] = {True: OrderedDict(), False: OrderedDict()}
 _LOCK = threading.Lock()
 
 
@@ -49,6 +48,7 @@ def unpacked(path: Path, decode: Callable[[], np.ndarray], variant: int = 0) -> 
     values.setflags(write=False)
     with _LOCK:
         _KEPT[small][key] = values
-        if len(_KEPT[small]) > KEPT[small]:
+        # A cohort's pictures are much of a size, so the latest stands for them all.
+        while len(_KEPT[small]) > (MEMORY_BYTES // (values.nbytes + 1000) if small else FILES):
             _KEPT[small].popitem(last=False)
     return values

@@ -57,6 +57,14 @@ def test_closing_the_dock_leaves_a_resumable_run_and_no_process(qtbot, viewer, t
     assert training.start.text() == "Resume"
 
 
+def test_closing_napari_leaves_no_process(qtbot, viewer, training):
+    start_and_wait_for_an_epoch(qtbot, training)
+    child, run = training.trainer.process.processId(), training.run
+    viewer.window.close()
+    qtbot.waitUntil(lambda: not psutil.pid_exists(child), timeout=PATIENCE)
+    assert (run.record.exists(), run.report.exists()) == (True, False)
+
+
 def test_child_ends_when_its_parent_s_pipe_closes(qtbot, training):
     start_and_wait_for_an_epoch(qtbot, training)
     training.trainer.process.closeWriteChannel()
