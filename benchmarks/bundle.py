@@ -14,9 +14,11 @@ from napari_mshan.phantom.cohort import Phantom
 from napari_mshan.phantom.optics import Recipe
 
 ROOT = Path(__file__).parents[1]
-# Wider variation and smaller nests than a default phantom has, so that default ones are easy.
-TRAINING = Phantom(440, 4, (80, 80), 20_270_102, Recipe(nuisance=1.4, nest_radius=(5, 20)))
-EPOCHS = {"mshan": 36, "dsagl": 16}
+# A full slide holds more tissue than all of these, so whatever is rare in it is made common here:
+# odd patients, small nests and, above all, blood vessels, whose strong spectra gave false peaks.
+RECIPE = Recipe(nuisance=1.5, background=0.17, vessels=250, nest_radius=(5, 16))
+TRAINING = Phantom(560, 3, (64, 64), 20_270_102, RECIPE)
+EPOCHS = {"mshan": 30, "dsagl": 20}
 
 
 def main(architectures):
@@ -24,7 +26,7 @@ def main(architectures):
     shutil.rmtree(sample, ignore_errors=True)
     Phantom(1, 2, (96, 72), seed=3).write_slide(1, sample)
     with tempfile.TemporaryDirectory() as scratch:
-        table = with_splits(TRAINING.write(Path(scratch, "cohort")), 320, 80)
+        table = with_splits(TRAINING.write(Path(scratch, "cohort")), 440, 80)
         for arch in architectures:
             run = train(table, Path(scratch, arch), arch=arch, epochs=EPOCHS[arch], device="cpu")
             shutil.copy(run.model, ROOT / f"napari_mshan/models/bundled/{arch}.safetensors")

@@ -4,7 +4,7 @@ import numpy as np
 from pydantic import BaseModel
 from scipy.special import log_softmax, softmax
 
-CLOSE = (0.35, 0.65)
+CLOSE = (0.4, 0.6)
 """A slide whose chance of not being normal lies in this range is always a close case."""
 
 

@@ -31,6 +31,7 @@ class Section:
         shape: tuple[int, int],
         clusters: list[Cluster],
         grain: float,
+        vessels: float,
         rng: np.random.Generator,
     ) -> None:
         self.shape, self.rng = shape, rng
@@ -43,7 +44,7 @@ class Section:
         self._stroma(grain)
         self._nuclei(np.ones(shape, bool), spacing=30, radius=1.7 * grain)
         self._fat()
-        for y, x in self._scattered(1.5e-5):
+        for y, x in self._scattered(vessels / 1e6):
             self._vessel(y, x, rng.uniform(4, 10))
         epithelium = np.zeros(shape, bool)
         for y, x in self._scattered(1.6e-5):

@@ -80,7 +80,9 @@ class Phantom:
 
         def write_field(number: int) -> np.ndarray:
             grain = self.recipe.tumour_grain if tumour else 1.0
-            section = Section(self.size, clusters[number], grain, streams[number])
+            section = Section(
+                self.size, clusters[number], grain, self.recipe.vessels, streams[number]
+            )
             _save(folder / f"field{number + 1:02}", scanner.record(section, streams[number]))
             return section.nests
 

@@ -30,6 +30,10 @@ class Recipe:
     signature_width_nm: float = 14.0
     nuisance: float = 1.0
     """Scales the variation between patients, sections and lamps."""
+    background: float = 0.12
+    """The spread, over patients, of the signature in healthy tissue, as a share of a nest's."""
+    vessels: float = 15.0
+    """Per square millimetre."""
     nest_radius: tuple[float, float] = (8.0, 60.0)
     """The range of radii in pixels. A nest is never wider than half of its field."""
     one_nest_at_edge: bool = False
@@ -61,7 +65,7 @@ class Patient:
         scatter = 0.16 * varied(0.1) * (WAVELENGTHS / 550) ** (-1.1 * varied(0.1))
         self.spectra = np.stack([*spectra, scatter])
         # Healthy tissue carries some of the signature too, so that no mean gives the label away.
-        self.background = 0.12 * rng.standard_normal()
+        self.background = recipe.background * rng.standard_normal()
 
 
 class Scanner:
