@@ -26,13 +26,13 @@ TRAIN, VAL, SLIDES = 80, 16, 126
 
 
 def phantom(recipe, out):
-    Phantom(SLIDES, 3, (64, 64), 41, recipe).write(out)
+    Phantom(SLIDES, 3, (64, 64), 51, recipe).write(out)
     return recipe.signature_shape > 0.5
 
 
 def bladder(centre, height, out):
     """Discs with one extra peak, in 48-pixel tiles of the real cube. The splits share no pixel."""
-    rng, cube, nm = np.random.default_rng(42), bladder_cube(), np.arange(380, 790, 10)
+    rng, cube, nm = np.random.default_rng(52), bladder_cube(), np.arange(380, 790, 10)
     shape = np.exp(-0.5 * ((nm - centre) / 14) ** 2)
     header = {"wavelength": nm.tolist(), "reflectance scale factor": 10000}
     (out / "truth").mkdir(parents=True)

@@ -15,7 +15,7 @@ from napari_mshan.models.model import Model
 from napari_mshan.models.projector import Projector
 
 STRONGEST_PIXELS, NEIGHBOURS, POOL_PIXELS = 160, 8, 12_000
-TRAINING_SHARE = 0.4
+TRAINING_SHARE = 0.1
 FIDELITY, RARITY = 0.8, 2.0
 """How dearly a simpler difference pays for changing the evidence, and for rare variation."""
 NOISY = 3.0

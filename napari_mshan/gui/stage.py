@@ -41,15 +41,18 @@ class Stage(QObject):
         for data in found:
             layer = Layer.create(*data)
             yield
+            # The names are drawn a step after they are added, since adding them adopts the slide.
+            shown, layer.visible = layer.visible, layer.visible and data is found[0]
             self.viewer.add_layer(layer)
+            if shown != layer.visible:
+                yield
+                layer.visible = shown
             if data is found[0]:
                 self.viewer.reset_view(margin=MARGIN)
-                for overlay in (
-                    self.viewer.canvas.overlays.text,
-                    self.viewer.canvas.overlays.scale_bar,
-                ):
-                    yield  # each is slow the first time that it shows
-                    overlay.visible = True
+                yield  # text is slow to draw at first, so each kind gets a step of its own
+                self.caption(layer.metadata["display"].slide)
+                yield
+                self.viewer.canvas.overlays.scale_bar.visible = True
             yield
 
     def add(self, data: LayerData) -> Layer:
