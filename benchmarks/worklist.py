@@ -1,11 +1,12 @@
 """A worklist of 1,000 small simulated slides, and memory over 50 of them opened in turn.
 
-xvfb-run python -m benchmarks.worklist
+xvfb-run python -m benchmarks.worklist [ROWS]
 """
 
 import gc
 import os
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -16,10 +17,10 @@ from benchmarks.window import step
 from napari_mshan.phantom.cohort import Phantom
 
 
-def main(scratch):
+def main(scratch, rows):
     os.environ["MSHAN_WORKLIST"] = str(scratch / "worklist.sqlite")
     source = Phantom(10, 2, (64, 64)).write(scratch / "source").parent
-    for number in range(1000):
+    for number in range(rows):
         shutil.copytree(
             source / f"slide{number % 10:03}", scratch / f"day/slide{number}", copy_function=os.link
         )
@@ -31,7 +32,7 @@ def main(scratch):
         return not dock.desk.busy
 
     step("starting", lambda: None)
-    step("adding and diagnosing 1,000 slides", lambda: dock.desk.add(scratch / "day"), idle)
+    step(f"adding and diagnosing {rows} slides", lambda: dock.desk.add(scratch / "day"), idle)
     step("scrolling to the end", dock.view.scrollToBottom)
     for number in range(1, 51):
         step(f"opening slide {number}", lambda: dock.step(1), idle, quiet=number not in (10, 50))
@@ -43,4 +44,4 @@ def main(scratch):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
-        main(Path(temporary))
+        main(Path(temporary), int(sys.argv[1]) if sys.argv[1:] else 1000)

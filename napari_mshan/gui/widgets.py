@@ -84,7 +84,7 @@ def row(*parts: QWidget | str) -> QWidget:
     layout.setContentsMargins(0, 0, 0, 0)
     for part in parts:
         if isinstance(part, QComboBox):  # or its longest entry would widen the dock
-            part.setMinimumWidth(70)
+            part.setMinimumWidth(78)
             part.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
         layout.addWidget(
             QLabel(part) if isinstance(part, str) else part, stretch=not isinstance(part, str)
