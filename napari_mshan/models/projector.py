@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from napari_mshan.io.cube import Cube
+from napari_mshan.io.cube import PICTURE_BANDS, Cube
 from napari_mshan.settings import Settings
 from napari_mshan.spectra.basis import Basis
 from napari_mshan.spectra.calibration import ALL, gain_and_offset
@@ -16,6 +16,8 @@ from napari_mshan.spectra.optics import Optics
 
 STRIP_VALUES = {"cpu": 1_600_000, "cuda": 2**26, "mps": 2**24}
 """Values converted at a time: on a CPU, few enough to stay in its cache."""
+OPAQUE = 2.5
+"""The mean absorbance beyond which a pixel is dirt: no section passes under 8% of all light."""
 SAMPLE_ROWS, SAMPLE_COLUMNS = 8, 32
 
 
@@ -38,6 +40,8 @@ class Projector(nn.Module):
     def __init__(self, optics: Optics, settings: Settings, basis: Basis | None = None) -> None:
         super().__init__()
         self.bands, self.floor, self.flare = optics.bands, optics.floor, optics.flare
+        spectra = optics.quantity == "transmittance" and optics.band_count > PICTURE_BANDS
+        self.opaque = OPAQUE if spectra else np.inf
         self.binning, self.crop = settings.binning, settings.crop
         mean = basis.mean if basis else np.zeros(optics.band_count)
         projection = basis.projection.copy() if basis else np.zeros((optics.band_count, 0))
@@ -61,7 +65,8 @@ class Projector(nn.Module):
         height, width = self.grid_shape(cube)
         rows = range(height) if rows is None else range(height)[rows.start : rows.stop]
         sampled, columns = _lattice(len(rows), width)
-        matrix = (resampler @ self.projection).T.contiguous()
+        # One more row gives each pixel's mean absorbance.
+        matrix = torch.cat([(resampler @ self.projection).T, resampler.mean(1)[None]])
         components = self.mean.new_empty(len(rows), len(matrix), width)
         sample = []
         for start, strip in self._strips(cube, rows):
@@ -71,8 +76,11 @@ class Projector(nn.Module):
                 for row in sampled
                 if 0 <= row - start < len(strip)
             ]
-        components = components.permute(0, 2, 1).contiguous()
+        opaque = components[:, -1] > self.opaque
+        components = components[:, :-1].permute(0, 2, 1).contiguous()
         components -= self.mean @ self.projection
+        if opaque.any():  # dust, and its half-covered rim, count as average tissue
+            components[F.max_pool2d(opaque[None].float(), 3, 1, 1)[0] > 0] = 0
         return Projected(components.nan_to_num_(0), _valid(torch.cat(sample) @ resampler))
 
     def sample(self, cube: Cube) -> np.ndarray:
