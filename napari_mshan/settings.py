@@ -148,7 +148,7 @@ class Settings(BaseModel):
         default=1,
         ge=1,
         le=7,
-        description="Cells a side in the encoder's last convolution; 1 gives the sharpest maps.",
+        description="Cells a side in the encoder's last convolution; an odd number.",
     )
     mirror: bool = Field(
         default=False, description="Average DSAGL's answer with that for the mirrored tile."
