@@ -1,10 +1,10 @@
 """Whether band attention and evidence find a simulated signature planted at known bands and places.
 
-MSHAN_REAL_DATA=... python -m benchmarks.explanations ARCH [CASE...]
+MSHAN_REAL_DATA=... python -m benchmarks.explanations ARCH [CASE...] [--seed N]
 """
 
+import argparse
 import csv
-import sys
 import tempfile
 from dataclasses import replace
 from functools import partial
@@ -25,14 +25,14 @@ from napari_mshan.phantom.optics import Recipe
 TRAIN, VAL, SLIDES = 80, 16, 126
 
 
-def phantom(recipe, out):
-    Phantom(SLIDES, 3, (64, 64), 51, recipe).write(out)
+def phantom(recipe, out, seed):
+    Phantom(SLIDES, 3, (64, 64), seed, recipe).write(out)
     return recipe.signature_shape > 0.5
 
 
-def bladder(centre, height, out):
+def bladder(centre, height, out, seed):
     """Discs with one extra peak, in 48-pixel tiles of the real cube. The splits share no pixel."""
-    rng, cube, nm = np.random.default_rng(52), bladder_cube(), np.arange(380, 790, 10)
+    rng, cube, nm = np.random.default_rng(seed), bladder_cube(), np.arange(380, 790, 10)
     shape = np.exp(-0.5 * ((nm - centre) / 14) ** 2)
     header = {"wavelength": nm.tolist(), "reflectance scale factor": 10000}
     (out / "truth").mkdir(parents=True)
@@ -87,11 +87,11 @@ def untrained(model, seed):
     return replace(model, network=network.eval())
 
 
-def main(arch, *cases):
+def main(arch, cases, seed):
     for name in cases or CASES:
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch, "cohort")
-            planted = CASES[name](folder)
+            planted = CASES[name](folder, seed)
             model = load_model(
                 train(
                     with_splits(folder / "cohort.csv", TRAIN, VAL),
@@ -102,7 +102,7 @@ def main(arch, *cases):
             )
             trained = scores(model, folder, planted, None)
             random = np.mean(
-                [scores(untrained(model, seed), folder, planted, 3) for seed in range(20)], axis=0
+                [scores(untrained(model, own), folder, planted, 3) for own in range(20)], axis=0
             )
         print(
             f"{arch}, {name}: bands {trained[0]:.3f}, pixels {trained[1]:.3f}; random weights "
@@ -112,4 +112,8 @@ def main(arch, *cases):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("arch")
+    parser.add_argument("cases", nargs="*")
+    parser.add_argument("--seed", type=int, default=52)
+    main(**vars(parser.parse_args()))

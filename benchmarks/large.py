@@ -6,11 +6,10 @@ xvfb-run python -m benchmarks.large
 import tempfile
 from pathlib import Path
 
-import napari
 import numpy as np
 
 from benchmarks.measuring import best_of, watched
-from benchmarks.window import step
+from benchmarks.window import report, started
 from napari_mshan import diagnose, load_model, open_cube, open_slide
 from napari_mshan.io.envi import STORED_AXES
 from napari_mshan.phantom.cohort import Phantom
@@ -45,10 +44,9 @@ def five_gigabytes(field, scratch):
         diagnose(path)
     print(f"diagnosing it: {cost.seconds:.1f} s, {cost.gigabytes:.2f} GB")
     with watched() as cost:
-        viewer = napari.Viewer()
-        dock = viewer.window.add_plugin_dock_widget("napari-mshan", "Diagnosis")[1]
-        step("viewing it", lambda: dock.session.open(path), lambda: not dock.session.opener.busy)
-        step("diagnosing it in the window", dock.run.click, lambda: not dock.runner.busy)
+        viewer, dock = started()
+        report("viewing it", lambda: dock.session.open(path), lambda: not dock.session.opener.busy)
+        report("diagnosing it in the window", dock.run.click, lambda: not dock.runner.busy)
         viewer.close()
     print(f"the window's peak: {cost.gigabytes:.2f} GB")
 

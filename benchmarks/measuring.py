@@ -1,5 +1,8 @@
 """What the benchmarks share."""
 
+import os
+import subprocess
+import sys
 import threading
 import time
 from contextlib import contextmanager
@@ -37,3 +40,28 @@ def watched():
         found.seconds = time.perf_counter() - start
         done.set()
         thread.join()
+
+
+def evict(folder):
+    """Drop a folder's files from the page cache. It needs Linux, and no open map of them."""
+    for path in folder.iterdir():
+        with path.open("rb") as file:
+            os.fdatasync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def python(*arguments):
+    """What a module prints when it is run."""
+    command = [sys.executable, "-m", *map(str, arguments)]
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def show(job, seconds, ratio=None, gigabytes=None, note=""):
+    """One row of a table."""
+    time_text = f"{seconds:.2f} s" if seconds >= 0.2 else f"{1000 * seconds:.0f} ms"
+    cells = (
+        time_text,
+        f"{ratio:.0f}x" if ratio else "",
+        f"{gigabytes:.2f} GB" if gigabytes else "",
+    )
+    print(f"{job:62}{''.join(f'{cell:>10}' for cell in cells)}  {note}".rstrip(), flush=True)

@@ -1,26 +1,30 @@
-"""Speed against the yardstick, in one run, on a full simulated slide in the page cache.
+"""The table of speeds against the yardstick, in one run, on a full simulated slide.
 
-python -m benchmarks.speed FOLDER      FOLDER keeps the slides (3 GB) for the next run
+xvfb-run python -m benchmarks.speed FOLDER
+python -m benchmarks.speed FOLDER --device cuda --slides 328
+
+FOLDER keeps the slides for the next run: 2 GB, and 84 MB for each training slide. Without a display
+the window's rows are left out, and neither napari nor Qt is needed.
 """
 
-import subprocess
-import sys
+import argparse
+import os
+import shutil
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from benchmarks.cohorts import with_splits
-from benchmarks.measuring import best_of, watched
+from benchmarks.measuring import best_of, evict, python, show, watched
 from napari_mshan import diagnose, load_model, open_slide, train
 from napari_mshan.io.tables import read_table
 from napari_mshan.phantom.cohort import Phantom
 from napari_mshan.runs import BUNDLED
 
-
-def python(*arguments):
-    command = [sys.executable, "-m", *map(str, arguments)]
-    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+PAPER_SLIDES, PAPER_EPOCHS = 328, 200
 
 
 def full_slide(folder):
@@ -29,49 +33,86 @@ def full_slide(folder):
     return folder / "full/slide000"
 
 
-def diagnosis(slide):
-    def read():
-        return [np.max(field.data) for field in open_slide(slide).fields]
+def tenfold(slide):
+    """Ten hard links to each field."""
+    folder = slide.with_name("tenfold")
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    for copy in range(10):
+        for file in slide.iterdir():
+            (folder / f"{copy}-{file.name}").hardlink_to(file)
+    return folder
 
-    print(f"reading the bytes: {best_of(read):.2f} s")
-    whole = float(python("benchmarks.yardstick", "whole", slide))
-    print(f"yardstick whole: {whole:.1f} s")
+
+def read(slide):
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        list(pool.map(lambda field: np.max(field.data), open_slide(slide).fields))
+
+
+def cold(job, slide):
+    evict(slide)
+    return best_of(job, 1)
+
+
+def diagnosis(slide, device):
+    show("Reading the bytes, cold", cold(lambda: read(slide), slide))
+    show("Reading the bytes, warm", best_of(lambda: read(slide)))
+    whole = float(python("benchmarks.yardstick", "whole", slide, "--device", device))
+    show("Yardstick `whole`, warm", whole)
     for name in BUNDLED:
         model = load_model(name)
+
+        def run(path=slide, model=model):
+            return sum(own.size for own in diagnose(path, model, device=device).attention_maps)
+
         with watched() as cost:
-            list(diagnose(open_slide(slide), model).attention_maps)
-        seconds = best_of(
-            lambda own=model: list(diagnose(open_slide(slide), own).attention_maps), 5
-        )
-        result = diagnose(slide, model)
+            run()
+        warm = best_of(run, 5)
+        show(f"{name}: every pixel, with attention maps, warm", warm, whole / warm, cost.gigabytes)
+        show(f"{name}: the same, cold", cold(run, slide))
+        with watched() as cost:
+            run(tenfold(slide))
+        note = f"{cost.seconds / warm:.1f} times as long"
+        show(f"{name}: 10 times the fields, warm", cost.seconds, None, cost.gigabytes, note)
+        result = diagnose(slide, model, device=device)
         explaining = best_of(
-            lambda own=result: (own.explainer.weights(), own.hotspots(), list(own.evidence_maps))
+            lambda r=result: (r.explainer.weights(), r.hotspots(), [*r.evidence_maps])
         )
-        command = best_of(
-            lambda own=name: python("napari_mshan", "diagnose", slide, "--model", own)
-        )
-        print(
-            f"{name}: {seconds:.2f} s with attention maps, {whole / seconds:.0f}x; "
-            f"explanations {explaining:.2f} s; "
-            f"{cost.gigabytes:.2f} GB; the command, with start-up, {command:.1f} s"
-        )
+        show(f"{name}: band attention, hotspots and evidence maps", explaining)
+        words = ("napari_mshan", "diagnose", slide, "--model", name, "--device", device)
+        show(f"{name}: `mshan diagnose`, with start-up", best_of(lambda own=words: python(*own), 2))
+    if device == "cuda":
+        print(f"Peak GPU memory: {torch.cuda.max_memory_allocated() / 1e9:.2f} GB")
 
 
-def training(folder, slide):
-    table = folder / "crops/cohort.csv"
+def training(folder, slide, device, slides):
+    table = folder / f"crops{slides}/cohort.csv"
     if not table.exists():
-        with_splits(Phantom(12, 20, (128, 128), seed=78).write(table.parent), 8, 2)
-    step = float(python("benchmarks.yardstick", "step", slide))
-    with tempfile.TemporaryDirectory() as scratch:
-        history = read_table(train(table, scratch, epochs=8).history)
-    seconds = np.median([float(row["seconds"]) for row in history[1:]]) / 8
-    print(f"yardstick step, which reads its cubes each time: {step:.1f} s")
-    print(f"training, per slide and epoch: {1000 * seconds:.0f} ms, {step / seconds:.0f}x")
+        with_splits(Phantom(slides + 4, 20, (128, 128), seed=78).write(table.parent), slides, 2)
+    step = float(python("benchmarks.yardstick", "step", slide, "--device", device))
+    show("Yardstick `step`, which reads its cubes each time", step)
+    with tempfile.TemporaryDirectory() as scratch, watched() as cost:
+        history = read_table(train(table, scratch, epochs=5, device=device).history)
+    seconds = np.mean([float(row["seconds"]) for row in history[1:]]) / slides
+    minutes = seconds * PAPER_SLIDES * PAPER_EPOCHS / 60
+    note = f"{PAPER_EPOCHS} epochs of {PAPER_SLIDES} slides: {minutes:.0f} min"
+    show("Training, per slide and epoch", seconds, step / seconds, cost.gigabytes, note)
+
+
+def commands(slide):
+    for words in (["--help"], ["info", slide]):
+        show(f"`mshan {words[0]}`", best_of(lambda own=words: python("napari_mshan", *own)))
 
 
 if __name__ == "__main__":
-    kept = Path(sys.argv[1])
-    diagnosis(full_slide(kept))
-    training(kept, full_slide(kept))
-    for words in (["--help"], ["info", full_slide(kept)]):
-        print(f"mshan {words[0]}: {best_of(lambda own=words: python('napari_mshan', *own)):.2f} s")
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--slides", type=int, default=8, help="how many to train on")
+    args = parser.parse_args()
+    full = full_slide(args.folder)
+    diagnosis(full, args.device)
+    training(args.folder, full, args.device, args.slides)
+    commands(full)
+    if os.environ.get("DISPLAY"):
+        print(python("benchmarks.window", full), end="")

@@ -1,19 +1,24 @@
 """How long each step in the window takes, and the longest that the window freezes during it.
 
-xvfb-run python -m benchmarks.window FOLDER      the same FOLDER as benchmarks.speed
+xvfb-run python -m benchmarks.window SLIDE      `benchmarks.speed` runs this on its slide
 """
 
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import napari
 import numpy as np
+import spectral
 from qtpy.QtCore import QEventLoop, QTimer
 from qtpy.QtWidgets import QApplication
 
+from benchmarks.measuring import evict, show, watched
 
-def step(name, action, finished=lambda: True, quiet=False):
+
+def step(action, finished=lambda: True):
+    """Act, and handle events until finished. Gives `.seconds`, `.freeze` and `.gigabytes`."""
     loop, ticks = QEventLoop(), [time.perf_counter()]
 
     def tick():
@@ -22,33 +27,106 @@ def step(name, action, finished=lambda: True, quiet=False):
             loop.quit()
 
     timer = QTimer(interval=5, timeout=tick)
-    action()
-    timer.start()
-    loop.exec()
-    if not quiet:
-        print(f"{name}: {ticks[-1] - ticks[0]:.2f} s, longest freeze {max(np.diff(ticks)):.2f} s")
+    with watched() as cost:
+        action()
+        timer.start()
+        loop.exec()
+    return SimpleNamespace(**vars(cost), freeze=max(np.diff(ticks)))
 
 
-if __name__ == "__main__":
-    slide = Path(sys.argv[1], "full/slide000")
+def report(job, action, finished=lambda: True):
+    cost = step(action, finished)
+    show(job, cost.seconds, None, cost.gigabytes, f"longest freeze {cost.freeze:.2f} s")
+
+
+def started():
     viewer = napari.Viewer()
     viewer.window.resize(1366, 768)
     dock = viewer.window.add_plugin_dock_widget("napari-mshan", "Diagnosis")[1]
-    step("starting", lambda: None)
-    for turn in ("first", "second"):
-        step(
-            f"{turn} opening",
-            lambda: dock.session.open(slide),
-            lambda: not dock.session.opener.busy,
-        )
-        step(f"{turn} diagnosis", dock.run.click, lambda: not dock.runner.busy)
-    for band in (40, 41, 90):
-        step("band step", lambda own=band: viewer.dims.set_current_step(0, own))
-    spectra = viewer.window.add_plugin_dock_widget("napari-mshan", "Spectra", tabify=True)[1]
-    step("opening the Spectra dock", spectra.parent().raise_, lambda: not spectra.busy)
-    start = time.perf_counter()
-    for place in np.random.default_rng(0).uniform(0, 2500, (200, 2)):
-        viewer.cursor.position = (40, *place)
+    step(lambda: None)
+    return viewer, dock
+
+
+def first_picture(viewer, action, finished=lambda: True):
+    """The seconds until the canvas has drawn a layer, and the cost of the whole action."""
+    viewer.layers.clear()
+    step(lambda: None)
+    drawn, start = [], time.perf_counter()
+
+    def note(_):
+        if len(viewer.layers):
+            drawn.append(time.perf_counter() - start)
+
+    draws = viewer.window._qt_viewer.canvas.events.draw
+    draws.connect(note, position="last")
+    cost = step(action, lambda: drawn and finished())
+    draws.disconnect(note)
+    return drawn[0], cost
+
+
+def load_everything(viewer, slide):
+    """What a user would write: Spectral Python reads each cube, and napari shows the stack."""
+    cubes = [spectral.envi.open(header).load() for header in sorted(slide.glob("*.hdr"))]
+    viewer.add_image(np.stack([np.moveaxis(np.asarray(cube), 2, 0) for cube in cubes]))
+
+
+def each_frame(action, values):
+    """The median seconds of an action, and of it with the drawing that follows."""
+    timings = []
+    for value in values:
+        start = time.perf_counter()
+        action(value)
+        acted = time.perf_counter()
         QApplication.processEvents()
-    print(f"hover spectrum: {(time.perf_counter() - start) * 5:.0f} ms a frame")
+        timings.append((acted - start, time.perf_counter() - start))
+    return np.median(timings, axis=0)
+
+
+def main(slide):
+    viewer, dock = started()
+    session, openings = dock.session, {}
+    for turn in ("the window's first, warm", "a later one, warm", "cold"):
+        if turn == "cold":
+            evict(slide)
+        openings[turn] = first_picture(
+            viewer, lambda: session.open(slide), lambda: not session.opener.busy
+        )
+    for turn in ("first", "second"):
+        report(
+            f"Run diagnosis, until all is drawn: the {turn}",
+            dock.run.click,
+            lambda: not dock.runner.busy,
+        )
+    for view in ("the whole slide", "one field"):
+        acting, drawn = each_frame(
+            lambda band: viewer.dims.set_current_step(0, band), range(30, 70)
+        )
+        show(
+            f"A step of the band slider, on {view}",
+            acting,
+            note=f"{1000 * drawn:.0f} ms with drawing",
+        )
+        step(lambda: session.stage.fly_to((0, 0), session.slide.fields[0].extent))
+    spectra = viewer.window.add_plugin_dock_widget("napari-mshan", "Spectra", tabify=True)[1]
+    step(spectra.parent().raise_, lambda: not spectra.busy)
+    places = [(40, *place) for place in np.random.default_rng(0).uniform(0, 500, (200, 2))]
+    show(
+        "A hover spectrum, drawn",
+        each_frame(lambda place: setattr(viewer.cursor, "position", place), places)[1],
+    )
+    plain, cost = first_picture(viewer, lambda: load_everything(viewer, slide))
+    show("Loading it all into napari, warm", plain, None, cost.gigabytes)
+    for turn, (seconds, cost) in openings.items():
+        note = f"all layers {cost.seconds:.2f} s, longest freeze {cost.freeze:.2f} s"
+        show(
+            f"First picture: {turn}",
+            seconds,
+            plain / seconds * (turn != "cold"),
+            cost.gigabytes,
+            note,
+        )
     viewer.close()
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

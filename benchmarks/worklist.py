@@ -13,7 +13,8 @@ from pathlib import Path
 import napari
 import psutil
 
-from benchmarks.window import step
+from benchmarks.measuring import show
+from benchmarks.window import report, step
 from napari_mshan.phantom.cohort import Phantom
 
 
@@ -31,14 +32,21 @@ def main(scratch, rows):
     def idle():
         return not dock.desk.busy
 
-    step("starting", lambda: None)
-    step(f"adding and diagnosing {rows} slides", lambda: dock.desk.add(scratch / "day"), idle)
-    step("scrolling to the end", dock.view.scrollToBottom)
+    step(lambda: None)
+    report(f"adding and diagnosing {rows} slides", lambda: dock.desk.add(scratch / "day"), idle)
+    report("scrolling to the end", dock.view.scrollToBottom)
     for number in range(1, 51):
-        step(f"opening slide {number}", lambda: dock.step(1), idle, quiet=number not in (10, 50))
+        cost = step(lambda: dock.step(1), idle)
         if number in (10, 30, 50):
             gc.collect()
-            print(f"memory after {number}: {psutil.Process().memory_info().rss / 1e9:.2f} GB")
+            gigabytes = psutil.Process().memory_info().rss / 1e9
+            show(
+                f"opening slide {number}",
+                cost.seconds,
+                None,
+                gigabytes,
+                f"longest freeze {cost.freeze:.2f} s",
+            )
     viewer.close()
 
 

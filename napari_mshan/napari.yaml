@@ -4,7 +4,7 @@ categories: [Visualization, IO]
 contributions:
   commands:
     - id: napari-mshan.read
-      title: Open a hyperspectral slide
+      title: Open a hyperspectral slide or a whole-slide scan
       python_name: napari_mshan.gui.reader:get_reader
     - id: napari-mshan.sample
       title: Open a simulated slide
@@ -26,7 +26,8 @@ contributions:
       accepts_directories: true
       filename_patterns:
         ["*.hdr", "*.raw", "*.cube", "*.float", "*.dat", "*.img", "*.bil", "*.bip", "*.bsq", "*.bin",
-         "*.npy", "*.npz", "*.mat", "*.tif", "*.tiff"]
+         "*.npy", "*.npz", "*.mat", "*.tif", "*.tiff", "*.svs", "*.ndpi", "*.mrxs", "*.scn",
+         "*.bif", "*.vms", "*.vmu", "*.svslide", "*.czi", "*.dcm"]
   sample_data:
     - command: napari-mshan.sample
       key: simulated-slide

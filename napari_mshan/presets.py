@@ -96,9 +96,9 @@ def for_pictures(arch: str, preset: str, side: int) -> Options:
     return whole | {
         "binning": 1 if small else 2,
         "basis": False,
-        "width": 32,
+        "width": 24,
         "context": 3,
-        "mirror": True,
-        "learning_rate": 1.5e-3,
+        "mirror": small,
+        "learning_rate": 2e-3,
         "mixup": 0.4,
     }

@@ -11,6 +11,7 @@ MAIN = ("arch", "preset", "epochs", "folds", "positive", "normal", "sensitivity"
 """The settings that most users need; forms and help show the others apart."""
 
 PREPROCESSING = (
+    "resolution",
     "crop",
     "binning",
     "basis",
@@ -85,6 +86,12 @@ class Settings(BaseModel):
     pixel_size: float | None = Field(
         default=None, gt=0, le=1000, description="Micrometres a pixel, for files that do not say."
     )
+    resolution: float = Field(
+        default=0.5, ge=0.1, le=16, description="Micrometres a pixel of a scan's tiles."
+    )
+    scan_tiles: int = Field(
+        default=1000, ge=16, le=500_000, description="The most tiles of a scan that training reads."
+    )
     min_wavelength: float | None = Field(
         default=None, gt=0, le=50_000, description="Leave out bands below this, in nanometres."
     )
@@ -148,7 +155,7 @@ class Settings(BaseModel):
         default=1,
         ge=1,
         le=7,
-        description="Cells a side in the encoder's last convolution; an odd number.",
+        description="Cells a side in DSAGL's later convolutions: odd, and 1 for the sharpest maps.",
     )
     mirror: bool = Field(
         default=False, description="Average DSAGL's answer with that for the mirrored tile."
@@ -223,7 +230,7 @@ class Settings(BaseModel):
         default=0.02,
         ge=0,
         le=0.2,
-        description="The lamp drift that training adds and learns to ignore.",
+        description="The lamp and stain drift that training adds and learns to ignore.",
     )
     mixed_precision: bool = Field(default=True, description="Use 16-bit arithmetic on CUDA.")
 

@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 from napari_mshan import load_model, train
 from napari_mshan.phantom.cohort import Phantom
 from tests.making import rows_of, write_rows
+from tests.scans import simulated_scan, write_scan
 
 settings.register_profile(
     "seeded",
@@ -72,3 +73,29 @@ def split_cohort(cohort):
 @pytest.fixture(scope="session")
 def run(split_cohort, tmp_path_factory):
     return train(split_cohort, tmp_path_factory.mktemp("runs") / "first", epochs=12, device="cpu")
+
+
+@pytest.fixture(scope="session")
+def scan_cohort(tmp_path_factory):
+    """24 simulated scans of four tiles. A tumour scan has two tiles full of nuclei."""
+    folder, places, rows = tmp_path_factory.mktemp("scans"), [(0, 0), (0, 1), (1, 2), (2, 1)], []
+    for index in range(24):
+        picture = simulated_scan(index, places, places[1:3] * (index % 2), (3, 3))
+        split = "train" if index < 14 else "val" if index < 20 else "test"
+        write_scan(folder / f"{index}.tif", picture)
+        rows.append((f"{index}.tif", index, ("normal", "tumour")[index % 2], split))
+    return write_rows(folder / "cohort.csv", rows, ("slide", "patient", "label", "split"))
+
+
+@pytest.fixture(scope="session")
+def scan_run(scan_cohort):
+    options = {"arch": "dsagl", "epochs": 24, "width": 4, "binning": 4, "learning_rate": 0.01}
+    return train(scan_cohort, scan_cohort.with_name("run"), device="cpu", **options)
+
+
+@pytest.fixture(scope="session")
+def large_scan(tmp_path_factory):
+    """Tissue in rows 2 to 8 and columns 3 to 9, with tumour in row 5, columns 7 and 8."""
+    places = [(row, column) for row in range(2, 9) for column in range(3, 10)]
+    picture = simulated_scan(99, places, [(5, 7), (5, 8)], (12, 16))
+    return write_scan(tmp_path_factory.mktemp("scan") / "large.tif", picture)

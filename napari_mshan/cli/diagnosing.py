@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 @with_opening
 def diagnose(
-    slides: Annotated[list[str], typer.Argument(help="Folders of fields, or single cubes.")],
+    slides: Annotated[list[str], typer.Argument(help="Folders of fields, cubes or scans.")],
     model: Annotated[
         str, typer.Option(help="A bundled model's name, a model file or a run folder.")
     ] = "mshan",
@@ -68,7 +68,9 @@ def print_result(result: "Result") -> None:
     lines = [result.chances, *result.reasons]
     if result.valid and result.call != result.model.classes[0] and len(result.ranking) > 1:
         names = [result.slide.fields[index].name for index in result.ranking[:3]]
-        lines.append(f"Most suspicious fields: {', '.join(names)}")
+        lines.append(
+            f"Most suspicious {'tiles' if result.slide.scan else 'fields'}: {', '.join(names)}"
+        )
     typer.echo(f"{result.slide.name}: {result.headline}")
     for line in filter(None, [*lines, *result.notes]):
         typer.echo(f"  {line}")

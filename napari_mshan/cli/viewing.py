@@ -14,7 +14,7 @@ from napari_mshan.errors import InputError
 if TYPE_CHECKING:
     from napari_mshan.io.slide import Slide
 
-SlidePath = Annotated[Path, typer.Argument(help="A folder of fields, or one cube.")]
+SlidePath = Annotated[Path, typer.Argument(help="A folder of fields, one cube or a scan.")]
 
 
 def demo(

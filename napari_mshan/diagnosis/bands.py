@@ -12,7 +12,7 @@ from napari_mshan.diagnosis.maps import Grid
 from napari_mshan.errors import InputError
 from napari_mshan.io.cube import Cube
 from napari_mshan.models.model import Model
-from napari_mshan.models.projector import Projector
+from napari_mshan.models.projector import Bundle, Projector
 
 STRONGEST_PIXELS, NEIGHBOURS, POOL_PIXELS = 160, 8, 12_000
 TRAINING_SHARE = 0.1
@@ -84,7 +84,7 @@ class BandExplainer:
     def _pixels(self, scores: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Absorbance, score and evidence along the top-scoring rows, and rows spread evenly."""
         projector = Projector(self.model.card.optics, self.model.card.settings)
-        cell = self.evidence[0].step // projector.binning
+        cell = int(self.evidence[0].step) // projector.binning
         shapes = [projector.grid_shape(field) for field in self.fields]
         peaks = [
             np.repeat(own.max(axis=1), cell)[: shape[0]]
@@ -98,7 +98,7 @@ class BandExplainer:
             wanted[rows[index][0]].append(rows[index][1])
         found = []
         for number, chosen in wanted.items():
-            block = projector.absorbance(self.fields[number], chosen).numpy()
+            block = projector.absorbance(Bundle(self.fields[number]), chosen)[0].numpy()
             cells = np.ix_(np.array(chosen) // cell, np.arange(block.shape[1]) // cell)
             valid = np.isfinite(block[..., 0])
             found.append(
@@ -119,8 +119,11 @@ class BandExplainer:
         projector = Projector(model.card.optics, model.card.settings, model.basis)
         network = copy.deepcopy(model.network).requires_grad_(False)
         peak = np.array(np.unravel_index(scores[number].argmax(), scores[number].shape))
+        coarser = int(self.evidence[number].step) // (network.stride * projector.binning)
+        last = (np.array(projector.grid_shape(self.fields[number])) - 1) // network.stride
+        peak = np.minimum(peak * coarser + coarser // 2, last)
         top, left = np.maximum(peak * network.stride - 32, 0) // 16 * 16
-        components = projector(self.fields[number], rows=range(top, top + 80)).components
+        components = projector(Bundle(self.fields[number]), range(top, top + 80))[0]
         shift = torch.zeros(components.shape[2], requires_grad=True)
         evidence = network.maps(
             network.encode_components(components[None, :, left : left + 80] + shift)

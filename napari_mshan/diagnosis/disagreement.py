@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from napari_mshan.spectra.sheet import Sheet
 from napari_mshan.words import listed
 
 if TYPE_CHECKING:
@@ -14,11 +15,13 @@ if TYPE_CHECKING:
 
 
 def rival(result: Result, others: Iterable[Result]) -> Result | None:
-    """The latest valid result of another model for the same class."""
+    """The latest valid result of another model for the same class and fields."""
     fitting = [
         own
         for own in others
-        if own.valid and own.target == result.target and own.model.checksum != result.model.checksum
+        if own.valid
+        and (own.target, own.slide.resolution) == (result.target, result.slide.resolution)
+        and own.model.checksum != result.model.checksum
     ]
     return fitting[-1] if fitting and result.valid else None
 
@@ -38,7 +41,7 @@ def disagreement(one: Result, other: Result) -> str:
         if len(alone):
             lines.append(
                 f"Only {first.model.name} suspects "
-                f"{listed([one.slide.fields[i].name for i in alone])}."
+                f"{listed([one.slide.fields[i].name for i in alone.tolist()])}."
             )
     return (
         " ".join(["The models disagree.", *lines])
@@ -47,8 +50,11 @@ def disagreement(one: Result, other: Result) -> str:
     )
 
 
-def disagreement_maps(one: Result, other: Result) -> Iterator[np.ndarray]:
-    """For each field: 1 where only `one` finds evidence, -1 where only `other` does."""
+def disagreement_map(one: Result, other: Result) -> Sheet:
+    """1 where only `one` finds evidence, and -1 where only `other` does."""
     assert one.evidence_maps is not None and other.evidence_maps is not None
-    for first, second in zip(one.evidence_maps, other.evidence_maps, strict=True):
-        yield (first > 0).astype(np.float32) - (second > 0)
+    first, second = one.evidence_maps.sheet.read, other.evidence_maps.sheet.read
+    return Sheet.of(
+        one.slide.shape,
+        lambda *window: (first(*window) > 0).astype(np.float32) - (second(*window) > 0),
+    )

@@ -1,6 +1,5 @@
 """Connected patches of evidence, with their outlines."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,18 +8,20 @@ import numpy as np
 from contourpy import FillType, contour_generator
 from scipy import ndimage
 
-from napari_mshan.diagnosis.maps import Grid
+from napari_mshan.diagnosis.maps import FieldMaps, Grid
 
 
 @dataclass(frozen=True, eq=False)
 class Hotspot:
-    """Positions are (y, x) in its field, with (0, 0) at the corner of the first pixel."""
+    """Positions are (y, x) in the mosaic or the scan, from its first pixel's corner."""
 
     field: int
+    """The one that holds its peak."""
     peak: float
     """Its highest evidence."""
     centre: tuple[float, float]
     """Where that is."""
+    origin: tuple[int, int]
     grid: Grid
     cells: tuple[slice, slice]
     inside: np.ndarray
@@ -33,15 +34,18 @@ class Hotspot:
             self._place(np.array([getattr(s, end) for s in self.cells]))
             for end in ("start", "stop")
         )
-        return start, stop - start
+        return start.astype(int), np.ceil(stop - start).astype(int)
 
     @cached_property
     def outline(self) -> list[np.ndarray]:
         """Closed rings, each (point, 2): the boundary, then any holes."""
         below = self.threshold - 1
-        around = np.pad(self.grid.values, 1, constant_values=below)[
-            tuple(np.s_[s.start : s.stop + 2] for s in self.cells)
+        padding = [
+            (int(s.start == 0), int(s.stop == side))
+            for s, side in zip(self.cells, self.grid.values.shape, strict=True)
         ]
+        near = self.grid.values[tuple(np.s_[max(0, s.start - 1) : s.stop + 1] for s in self.cells)]
+        around = np.pad(near, padding, constant_values=below)
         values = np.where(np.pad(self.inside, 1), around, np.minimum(around, self.threshold - 1e-3))
         contours: Any = contour_generator(z=values, fill_type=FillType.OuterOffset)
         points, offsets = contours.filled(self.threshold, np.inf)
@@ -56,26 +60,23 @@ class Hotspot:
         start, stop = (
             [getattr(read, end) for read in self.grid.window] for end in ("start", "stop")
         )
-        return np.clip(cells * self.grid.step + start, start, stop)
+        return np.clip(cells * self.grid.step + start, start, stop) + self.origin
 
 
-def find_hotspots(grids: Sequence[Grid], threshold: float) -> list[Hotspot]:
+def find_hotspots(maps: FieldMaps, threshold: float) -> list[Hotspot]:
     """The strongest first."""
     found = []
-    for field, grid in enumerate(grids):
-        labels, _ = ndimage.label(grid.values > threshold)
+    for origin, grid in maps.placed:
+        labels, _ = ndimage.label((grid.values > threshold) & (grid.values != 0))
         for number, cells in enumerate(ndimage.find_objects(labels), 1):
             inside = labels[cells] == number
             values = np.where(inside, grid.values[cells], -np.inf)
             peak = np.unravel_index(values.argmax(), values.shape)
             y, x = (
-                read.start + min((s.start + p + 0.5) * grid.step, len(read) - 0.5)
-                for read, s, p in zip(grid.window, cells, peak, strict=True)
+                float(start + read.start + min((s.start + p + 0.5) * grid.step, len(read) - 0.5))
+                for start, read, s, p in zip(origin, grid.window, cells, peak, strict=True)
             )
-            found.append(
-                Hotspot(
-                    field, float(values.max()), (float(y), float(x)), grid, cells, inside, threshold
-                )
-            )
+            field, height = maps.slide.field_at(y, x) or 0, float(values.max())
+            found.append(Hotspot(field, height, (y, x), origin, grid, cells, inside, threshold))
     # A large nest outranks a speck of about the same height.
     return sorted(found, key=lambda spot: -(spot.peak + 0.1 * np.log(spot.inside.sum())))

@@ -8,11 +8,14 @@ import numpy as np
 from napari_mshan.diagnosis.bands import BandExplainer
 from napari_mshan.diagnosis.hotspots import Hotspot, find_hotspots
 from napari_mshan.diagnosis.maps import FieldMaps
+from napari_mshan.errors import InputError
 from napari_mshan.io.labels import finding_name
 from napari_mshan.io.slide import Slide
 from napari_mshan.models.model import Model
-from napari_mshan.spectra.measuring import within
+from napari_mshan.spectra.display import within
 from napari_mshan.words import DEMONSTRATION, SEEN, percent
+
+EXPLAINED_FIELDS = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,23 +51,44 @@ class Result:
 
     def band_attention_in(self, region: int | np.ndarray) -> np.ndarray | None:
         """The same for one field, by its index, or for a (y, x) mask of the slide's mosaic."""
-        fields = self.slide.fields
-        if isinstance(region, np.ndarray):
-            masks = [within(region, own) for own in fields]
-        else:
-            masks = [np.broadcast_to(own is fields[region], own.shape[1:]) for own in fields]
-        return self.explainer.weights(masks) if self.explainer else None
+        if self.evidence_maps is None:
+            return None
+        if isinstance(region, np.ndarray) and self.slide.scan:
+            raise InputError(f"{self.slide.path}: in a scan, a region is one tile, by its index")
+        masks = (
+            {index: within(region, own) for index, own in enumerate(self.slide.fields)}
+            if isinstance(region, np.ndarray)
+            else {
+                region % len(self.slide.fields): np.ones(self.slide.fields[region].shape[1:], bool)
+            }
+        )
+        chosen = self._explained([index for index, mask in masks.items() if mask.any()])
+        nothing = np.zeros((), bool)
+        return self._explainer(chosen).weights(
+            [masks.get(i, np.broadcast_to(nothing, self.slide.fields[i].shape[1:])) for i in chosen]
+        )
 
     def hotspots(self, threshold: float = 0.0) -> list[Hotspot]:
         """Patches of evidence above a threshold in log-odds, the strongest first."""
-        return find_hotspots(self.evidence_maps.grids, threshold) if self.evidence_maps else []
+        return find_hotspots(self.evidence_maps, threshold) if self.evidence_maps else []
 
     @property
     def explainer(self) -> BandExplainer | None:
-        if self.evidence_maps is None:
-            return None
-        target = self.model.classes.index(self.target)
-        return BandExplainer(self.slide.fields, self.evidence_maps.grids, self.model, target)
+        return self._explainer(self._explained(self.ranking)) if self.evidence_maps else None
+
+    def _explained(self, wanted: list[int]) -> list[int]:
+        """Of thousands of fields, the first that are wanted, and others spread for comparison."""
+        count = len(self.slide.fields)
+        return sorted({*wanted[:EXPLAINED_FIELDS], *range(0, count, -(-count // EXPLAINED_FIELDS))})
+
+    def _explainer(self, chosen: list[int]) -> BandExplainer:
+        assert self.evidence_maps is not None
+        return BandExplainer(
+            [self.slide.fields[index] for index in chosen],
+            [self.evidence_maps.grids[index] for index in chosen],
+            self.model,
+            self.model.classes.index(self.target),
+        )
 
     @property
     def ranking(self) -> list[int]:
@@ -88,10 +112,12 @@ class Result:
     def headline(self) -> str:
         count, classes = len(self.slide.fields), self.model.classes
         crop = self.model.card.settings.crop
-        cropped = crop and any(max(f.shape[1:]) > crop for f in self.slide.fields)
+        cropped = crop and any(max(f.shape[1:]) > crop for f in self.slide.kinds)
         where = f"in the {'centres of the ' * bool(cropped)}{count} fields imaged"
         if count == 1:
             where = f"in the {'centre of the ' * bool(cropped)}one field imaged"
+        if self.slide.scan:
+            where = f"in the {count:,} tile{'s' * (count > 1)} of tissue scanned"
         if self.call is None:
             return "No call: too close to decide" if self.valid else "No call"
         if self.call != classes[0]:

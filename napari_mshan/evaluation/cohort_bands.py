@@ -18,7 +18,8 @@ from napari_mshan.io.slide import Slide, StrPath
 from napari_mshan.io.tables import read_table, write_table
 from napari_mshan.io.writing import replacing
 from napari_mshan.models.model import Model, load_model
-from napari_mshan.models.projector import Projector
+from napari_mshan.models.parts import spread_bundles
+from napari_mshan.models.projector import Bundle, Projector
 from napari_mshan.progress import Progress, counted, silent
 from napari_mshan.runs import Run
 
@@ -129,7 +130,9 @@ def cohort_bands(
     }
     for row, _, slide in counted(slides, "Measuring spectra", progress):
         by_class[row.label][row.patient].append(
-            np.concatenate([reader.sample(f) for f in slide.fields]).mean(axis=0)
+            np.concatenate([reader.spectra(own) for own in spread_bundles(slide, reader)]).mean(
+                axis=0
+            )
         )
     means = {
         name: {p: np.mean(own, axis=0) for p, own in patients.items()}
@@ -176,6 +179,6 @@ def _difference(own: dict[str, np.ndarray], normal: dict[str, np.ndarray]) -> np
 def _channel_weights(result: Result) -> np.ndarray | None:
     model = result.model
     projector = Projector(model.card.optics, model.card.settings, model.basis)
-    components = projector(result.slide.fields[result.ranking[0]], range(512)).components
-    weights = model.network.channel_weights(model.network.pixels(components[None]))
+    components = projector(Bundle(result.slide.fields[result.ranking[0]]), range(512))
+    weights = model.network.channel_weights(model.network.pixels(components))
     return None if weights is None else weights.numpy()

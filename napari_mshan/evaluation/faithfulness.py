@@ -8,7 +8,7 @@ import torch
 
 from napari_mshan.diagnosis.result import Result
 from napari_mshan.models.network import Tiles
-from napari_mshan.models.projector import Projector
+from napari_mshan.models.projector import Bundle, Projector
 
 SHARES = (0.0, 0.02, 0.05, 0.1, 0.2, 0.3, 0.6, 1.0)
 DROP_SHARE, REGION = 0.3, 64
@@ -85,13 +85,13 @@ def _region(result: Result) -> tuple[torch.Tensor, np.ndarray]:
     )
     projector = Projector(result.model.card.optics, result.model.card.settings)
     cell, peak = (
-        grid.step // projector.binning,
+        int(grid.step) // projector.binning,
         np.unravel_index(grid.values.argmax(), grid.values.shape),
     )
     rows, columns = (
         np.arange(side)[max(0, min(int(centre) * cell - REGION // 2, side - REGION)) :][:REGION]
         for centre, side in zip(peak, projector.grid_shape(field), strict=True)
     )
-    return projector.absorbance(field, rows.tolist())[:, columns], grid.values[
+    return projector.absorbance(Bundle(field), rows.tolist())[0, :, columns], grid.values[
         np.ix_(rows // cell, columns // cell)
     ]

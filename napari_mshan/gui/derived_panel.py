@@ -42,7 +42,7 @@ class DerivedPanel(Panel):
     def refresh(self) -> None:
         self.runner.cancel()
         self.message.say()
-        if display := self.session.display:
+        if (display := self.session.display) and not display.slide.scan:
             for box, band in zip(
                 (*self.rgb, *self.ratio),
                 (*display.default_rgb, *display.default_rgb[:2]),
@@ -55,13 +55,15 @@ class DerivedPanel(Panel):
     def recolour(self) -> None:
         stage, bands = self.session.stage, tuple(box.currentIndex() for box in self.rgb)
 
-        def show(picture: np.ndarray) -> None:
+        def show(found: layers.LayerData) -> None:
             for layer in stage.layers(layers.COLOUR):
-                layer.data = picture
+                layer.data, layer.metadata["sheet"] = found[0], found[1]["metadata"]["sheet"]
             stage.show_only(layers.COLOUR, layers.PICTURES)
 
         if display := self.session.display:
-            self.runner.start(lambda _: display.rgb(bands), show)
+            self.runner.start(
+                lambda _: layers.image_layer(display, layers.COLOUR, display.rgb(bands)), show
+            )
 
     def _add(self, compute: Callable[[Spectrometer, Progress], dict[str, np.ndarray]]) -> None:
         def show(found: list[layers.LayerData]) -> Iterator[None]:

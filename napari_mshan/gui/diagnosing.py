@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from napari_mshan.diagnosis.disagreement import disagreement_maps, rival
+from napari_mshan.diagnosis.disagreement import disagreement_map, rival
 from napari_mshan.errors import InputError
 from napari_mshan.gui import layers
 from napari_mshan.gui.layers import LayerData
@@ -44,12 +44,12 @@ def explain(
         return []
     _ = result.band_attention
     overlays = [
-        layers.overlay_layer(display, layers.ATTENTION, result.attention_maps),
-        layers.overlay_layer(display, layers.EVIDENCE, result.evidence_maps),
+        layers.overlay_layer(display, layers.ATTENTION, result.attention_maps.sheet),
+        layers.overlay_layer(display, layers.EVIDENCE, result.evidence_maps.sheet),
     ]
     if other := rival(result, others):
         overlays.insert(
-            0, layers.overlay_layer(display, layers.DISAGREEMENT, disagreement_maps(result, other))
+            0, layers.overlay_layer(display, layers.DISAGREEMENT, disagreement_map(result, other))
         )
     for _, options, _ in overlays:
         options["name"] += " (not valid)" * (not result.valid)

@@ -68,9 +68,9 @@ class DiagnosisDock(Dock):
         self.follow(session.opener.failed, self.slide_panel.ask_about)
         self.follow(session.tour.changed, self.result_panel.hotspots.refresh)
         self.follow(session.tour.moved, self.result_panel.hotspots.list.setCurrentRow)
-        self.closed.connect(self.slide_panel.checker.cancel)
         self.follow(session.viewer.events.theme, self.result_panel.spectrum.restyle)
-        self.closed.connect(self.runner.cancel)
+        for runner in (self.runner, self.slide_panel.checker, self.result_panel.hotspots.runner):
+            self.closed.connect(runner.cancel)
         self.result_panel.hotspots.refresh()
         self._on_slide()
         self._on_result()
@@ -100,7 +100,7 @@ class DiagnosisDock(Dock):
         paths = [Path(url.toLocalFile()) for url in event.mimeData().urls() if url.isLocalFile()]
         event.acceptProposedAction()
         if len({path.with_suffix("") for path in paths}) != 1:  # a header and its data count as one
-            self.message.say("Drop one slide at a time: its folder, or one cube.")
+            self.message.say("Drop one slide at a time: its folder, one cube or one scan.")
         elif paths[0].suffix == ".safetensors" or Run(paths[0]).model.exists():
             self.model.use_file(paths[0])
         else:

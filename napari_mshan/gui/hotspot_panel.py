@@ -3,8 +3,9 @@
 import numpy as np
 from qtpy.QtCore import QSize, Qt
 from qtpy.QtGui import QIcon, QImage, QPixmap
-from qtpy.QtWidgets import QListView, QListWidget, QListWidgetItem, QSlider
+from qtpy.QtWidgets import QListView, QListWidget, QSlider
 
+from napari_mshan.gui.tasks import Runner
 from napari_mshan.gui.tour import NEXT_KEY, PREVIOUS_KEY, HotspotTour
 from napari_mshan.gui.widgets import Panel, Text, row
 
@@ -15,6 +16,7 @@ class HotspotPanel(Panel):
     def __init__(self, tour: HotspotTour) -> None:
         super().__init__()
         self.tour, self.title, self.list = tour, Text(), QListWidget()
+        self.runner = Runner(self)
         self.list.setViewMode(QListView.ViewMode.IconMode)
         self.list.setWrapping(False)
         self.list.setMovement(QListView.Movement.Static)
@@ -37,13 +39,18 @@ class HotspotPanel(Panel):
         self.title.say(count + shown + f" Keys: {PREVIOUS_KEY} and {NEXT_KEY}" * bool(tour.spots))
         self.list.clear()
         self.list.setVisible(bool(tour.spots))
-        for name, picture in tour.pictures():
-            self.list.addItem(QListWidgetItem(QIcon() if picture is None else _icon(picture), name))
+        self.list.addItems(tour.names())
+        self.runner.cancel()
+        if tour.spots:
+            self.runner.start(tour.thumbnails(2 * SIDE), self._illustrate)
+
+    def _illustrate(self, pictures: list[np.ndarray]) -> None:
+        for place, picture in enumerate(pictures):
+            self.list.item(place).setIcon(_icon(picture))
 
 
 def _icon(rgb: np.ndarray) -> QIcon:
-    step = max(1, max(rgb.shape[:2]) // (2 * SIDE))
-    small = np.ascontiguousarray(rgb[::step, ::step])
+    small = np.ascontiguousarray(rgb)
     image = QImage(
         small.data, small.shape[1], small.shape[0], small.strides[0], QImage.Format.Format_RGB888
     )

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from napari_mshan.gui.pyramid import pyramid
 from napari_mshan.io.slide import Slide
 from napari_mshan.review.overview import EVIDENCE_COLOURS, EVIDENCE_LIMITS
-from napari_mshan.spectra.display import Display, contrast_limits, mosaic
+from napari_mshan.spectra.display import Display, contrast_limits
+from napari_mshan.spectra.sheet import Sheet
 
 LayerData = tuple[Any, dict[str, Any], str]
 
@@ -32,39 +34,6 @@ STYLES = {
 """Each overlay's colours and limits. Low values are clear, so that the tissue shows through."""
 
 
-class BandStack:
-    """(band, y, x) over the whole mosaic. Indexing reads only the bands asked for."""
-
-    ndim, dtype = 3, np.dtype(np.float32)
-
-    def __init__(self, display: Display) -> None:
-        self.display = display
-        self.shape = (display.count, *display.slide.shape)
-        self.size = int(np.prod(self.shape))
-        self._last: tuple[int, np.ndarray] | None = None
-
-    def __len__(self) -> int:
-        return self.shape[0]
-
-    def __getitem__(self, index: Any) -> np.ndarray:
-        parts = index if isinstance(index, tuple) else (index,)
-        bands, *rest = (slice(None), *parts) if parts[0] is ... else parts
-        chosen = np.arange(len(self))[bands]
-        planes = [self._band(int(band))[tuple(rest)] for band in chosen.ravel()]
-        if len(planes) == 1:
-            return planes[0][None] if chosen.ndim else planes[0]
-        return np.stack(planes)
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.asarray(self[:], dtype)
-
-    def _band(self, band: int) -> np.ndarray:
-        last = self._last
-        if last is None or last[0] != band:
-            last = self._last = band, self.display.band(band)
-        return last[1]
-
-
 def placed(display: Display, role: str, dimensions: int = 2, **options: Any) -> dict[str, Any]:
     """Layer options that tie a layer to its slide, at the slide's scale."""
     tag = {"display": display, "role": role}
@@ -81,60 +50,71 @@ def scaled(pixel_size: float | None, dimensions: int) -> dict[str, tuple]:
     return {"scale": (1.0, size, size)[-dimensions:], "units": ("pixel", unit, unit)[-dimensions:]}
 
 
+def image_layer(display: Display, role: str, sheet: Sheet, **options: Any) -> LayerData:
+    levels = pyramid(sheet, stack=role == BANDS)
+    options |= {"rgb": role == COLOUR, "multiscale": isinstance(levels, list)}
+    data = placed(display, role, 3 if role == BANDS else 2, **options)
+    data["metadata"]["sheet"] = sheet
+    return levels, data, "image"
+
+
 def slide_layers(slide: Slide) -> list[LayerData]:
+    """The last is marked so: a slide becomes current once it has all of its layers."""
     display, _ = Display(slide), slide.fingerprint  # read now, while off the GUI thread
-    limits = display.limits(display.default_rgb[1])
-    names = {"string": "{name}", "anchor": "upper_left", "size": 8, "color": "#e8a33d"}
-    return [
-        (display.rgb(), placed(display, COLOUR, rgb=True, contrast_limits=(0, 255)), "image"),
-        (
-            BandStack(display),
-            placed(display, BANDS, 3, rgb=False, visible=False, contrast_limits=limits),
-            "image",
-        ),
-        (
-            np.array([field.origin for field in slide.fields]) - 0.5,
-            placed(
-                display,
-                NAMES,
-                size=0,
-                border_width=0,
-                face_color="transparent",
-                features={"name": [f.name for f in slide.fields]},
-                text=names,
-                visible=len(slide.fields) <= 100,
-            ),
-            "points",
-        ),
-    ]
+    found = [image_layer(display, COLOUR, display.rgb(), contrast_limits=(0, 255))]
+    if not slide.scan:
+        limits = display.limits(display.default_rgb[1])
+        found.append(
+            image_layer(display, BANDS, display.bands, visible=False, contrast_limits=limits)
+        )
+        found.append(_names_layer(display))
+    found[-1][1]["metadata"]["last"] = True
+    return found
 
 
-def picture_layer(
-    display: Display, name: str, picture: np.ndarray, limits: tuple[float, float] | None = None
-) -> LayerData:
-    limits = limits or contrast_limits(picture[::4, ::4])
+def _names_layer(display: Display) -> LayerData:
+    fields = display.slide.fields
+    options = placed(
+        display,
+        NAMES,
+        size=0,
+        border_width=0,
+        face_color="transparent",
+        features={"name": [field.name for field in fields]},
+        text={"string": "{name}", "anchor": "upper_left", "size": 8, "color": "#e8a33d"},
+        visible=len(fields) <= 100,
+    )
+    return np.array([field.origin for field in fields]) - 0.5, options, "points"
+
+
+def picture_layer(display: Display, name: str, picture: np.ndarray) -> LayerData:
+    limits = contrast_limits(picture[::4, ::4])
     return picture, placed(display, DERIVED, name=name, contrast_limits=limits), "image"
 
 
-def overlay_layer(display: Display, role: str, maps: Iterable[np.ndarray]) -> LayerData:
+def overlay_layer(display: Display, role: str, sheet: Sheet) -> LayerData:
     colours, limits = STYLES[role]
-    colormap = {"colors": colours, "name": f"mshan {role.lower()}"}
-    options = placed(
+    return image_layer(
         display,
         role,
-        colormap=colormap,
+        sheet,
+        colormap={"colors": colours, "name": f"mshan {role.lower()}"},
         contrast_limits=limits,
         opacity=0.6,
         visible=role == EVIDENCE,
     )
-    return mosaic(display.slide, maps), options, "image"
 
 
 def outline_layer(display: Display, rings: Iterable[np.ndarray]) -> LayerData:
     """Rings count from a pixel's corner, and napari from its centre. Vectors draw fast."""
     segments = [np.stack([ring[:-1] - 0.5, np.diff(ring, axis=0)], axis=1) for ring in rings]
     options = placed(
-        display, OUTLINES, edge_color="#b00020", edge_width=1.5, vector_style="line", opacity=1
+        display,
+        OUTLINES,
+        edge_color="#b00020",
+        edge_width=_line(display) / 2,
+        vector_style="line",
+        opacity=1,
     )
     return np.concatenate([np.zeros((0, 2, 2)), *segments]), options, "vectors"
 
@@ -145,6 +125,18 @@ def drawing_layer(display: Display, role: str) -> LayerData:
     colour = "lime" if role == REGIONS else "cyan"
     return (
         None,
-        placed(display, role, ndim=2, face_color="transparent", edge_color=colour, edge_width=3),
+        placed(
+            display,
+            role,
+            ndim=2,
+            face_color="transparent",
+            edge_color=colour,
+            edge_width=_line(display),
+        ),
         "shapes",
     )
+
+
+def _line(display: Display) -> float:
+    """The width of a drawn line, in pixels."""
+    return 6 / display.slide.scan.pixel_size if display.slide.scan else 3

@@ -14,6 +14,7 @@ from napari_mshan.gui.session import Session
 from napari_mshan.gui.widgets import WARNING, Panel, Text, column, row
 from napari_mshan.words import percent
 
+MOST_RANKED = 200
 CHOICES = {
     layers.EVIDENCE: "What speaks for the finding",
     layers.ATTENTION: "Where the model looked",
@@ -78,10 +79,14 @@ class ResultPanel(Panel):
         self.second_opinion.say(disagreement(result, other) if other else "")
         self.overlays[layers.DISAGREEMENT].setVisible(other is not None)
         self.overlays[layers.EVIDENCE].setChecked(True)
-        self.ranking_title.say("Fields, most suspicious first" + mark)
-        for index in result.ranking:
+        kind, count = "Tiles" if result.slide.scan else "Fields", len(result.slide.fields)
+        cut = f" ({MOST_RANKED} of {count:,})" * (count > MOST_RANKED)
+        self.ranking_title.say(f"{kind}, most suspicious first{cut}{mark}")
+        for index in result.ranking[:MOST_RANKED]:
             chance = f":  {percent(expit(result.field_scores[index]))}" * result.valid
             self.ranking.addItem(result.slide.fields[index].name + chance)
+        if result.slide.scan:
+            return
         bands = result.model.card.optics.bands
         self.spectrum.plot(
             partial(
@@ -95,4 +100,4 @@ class ResultPanel(Panel):
     def _fly(self, place: int) -> None:
         if place >= 0 and (result := self.session.result):
             field = result.slide.fields[result.ranking[place]]
-            self.session.stage.fly_to(field.origin, field.shape[1:])
+            self.session.stage.fly_to(field.origin, field.extent)

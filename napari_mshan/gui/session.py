@@ -63,7 +63,7 @@ class Session(QObject):
         viewer.layers.events.inserted.connect(self._on_inserted)
         viewer.layers.events.removed.connect(self._on_removed)
         viewer.dims.events.current_step.connect(self._on_step)
-        if earlier := self.stage.layers(layers.NAMES):
+        if earlier := [own for own in self.stage.layers() if own.metadata.get("last")]:
             self._adopt(earlier[-1].metadata["display"])
 
     def open(
@@ -106,7 +106,7 @@ class Session(QObject):
 
     def showing(self, result: Result | None, overlays: list[LayerData]) -> Iterator[None]:
         """Show a result in steps, between which the window can draw."""
-        if result and (self.hidden or result.slide is not self.slide):
+        if result and (self.hidden or not self._is_current(result.slide)):
             return
         self.tour.clear()
         self.stage.remove(self.stage.layers(*layers.OVERLAYS))
@@ -133,8 +133,10 @@ class Session(QObject):
         return bool(self.stage.layers(layers.EVIDENCE))
 
     def set_pixel_size(self, micrometres: float | None) -> None:
-        """The size bears on the call, so the result goes."""
-        if self.slide and micrometres != self.slide.pixel_size:
+        """The size bears on the call, so the result goes. It also sets a scan's tiles."""
+        if self.slide and self.slide.scan:
+            self.open(self.slide.path, pixel_size=micrometres)
+        elif self.slide and micrometres != self.slide.pixel_size:
             self.slide, self.results = replace(self.slide, pixel_size=micrometres), {}
             self.options = self.options | {"pixel_size": micrometres}
             self.set_result(None)
@@ -152,15 +154,19 @@ class Session(QObject):
 
     def pin_band(self) -> None:
         if self.display:
-            picture, limits = self.display.band(self.band), self.display.limits(self.band)
+            display, band = self.display, self.band
+            options = {"name": display.label(band), "contrast_limits": display.limits(band)}
             self.stage.add_picture(
-                layers.picture_layer(self.display, self.display.label(self.band), picture, limits)
+                layers.image_layer(display, layers.DERIVED, display.bands[band], **options)
             )
+
+    def _is_current(self, slide: Slide) -> bool:
+        """A model may have cut the current scan into tiles of its own resolution."""
+        return self.slide is not None and (slide.scan or slide) is (self.slide.scan or self.slide)
 
     def _on_inserted(self, event: Any) -> None:
         tag = event.value.metadata
-        # The names come last of a slide's layers.
-        if tag.get("role") == layers.NAMES and tag.get("display") not in (None, self.display):
+        if tag.get("last") and tag.get("display") not in (None, self.display):
             self._adopt(tag["display"])
 
     def _on_removed(self) -> None:
@@ -180,8 +186,8 @@ class Session(QObject):
             (own.metadata.get("options", {}) for own in self.stage.layers(layers.COLOUR)), {}
         )
         if display:
-            self.band = display.default_rgb[1]
             for layer in self.stage.layers(layers.BANDS):
+                self.band = display.default_rgb[1]
                 self.viewer.dims.set_point(self.viewer.dims.ndim - 3, self.band)
                 # napari sizes the slider's label only when the axes are laid out anew.
                 self.stage.label_slider(layer, display.label(display.count - 1))

@@ -3,6 +3,7 @@
 from functools import partial
 from pathlib import Path
 
+from qtpy.QtCore import QSignalBlocker
 from qtpy.QtWidgets import QComboBox, QDoubleSpinBox, QFileDialog, QLineEdit
 from superqt import QCollapsible
 
@@ -26,13 +27,14 @@ class SlidePanel(Panel):
         super().__init__()
         self.session, self.checker = session, Runner(self)
         self.open_slide = button("Open slide", self._choose_folder, "A folder of fields")
-        self.open_cube = button("Open cube", self._choose_file, "One field")
+        self.open_cube = button("Open file", self._choose_file, "One cube, or a whole-slide scan")
         self.about, self.quality = Text(), Text(style=WARNING)
         self.checker.failed.connect(self.quality.say)
         self.pixel_size = QDoubleSpinBox(decimals=3, maximum=1000, singleStep=0.05, suffix=" µm")
         self.pixel_size.setSpecialValueText("not stated")
         self.pixel_size.setKeyboardTracking(False)
-        self.pixel_size.valueChanged.connect(lambda size: session.set_pixel_size(size or None))
+        self.pixel_size.valueChanged.connect(self._on_size)
+        self._size_wanted = False
         colour = partial(session.stage.show_only, layers.COLOUR, layers.PICTURES)
         self.colour = button("Colour", colour, "Back to the pseudo-RGB picture")
         self.pin = button("Pin band", session.pin_band, "Keep the slider's band as a layer")
@@ -70,11 +72,9 @@ class SlidePanel(Panel):
         self.about.say(
             *(describe(slide)[1:-1] if slide else ["Open a slide, or drop its folder here."])
         )
-        for control in (self.colour, self.pin, self.pixel_size):
-            control.setEnabled(slide is not None)
-        self.pixel_size.blockSignals(True)
-        self.pixel_size.setValue((slide and slide.pixel_size) or 0)
-        self.pixel_size.blockSignals(False)
+        for control in (self.colour, self.pin):
+            control.setEnabled(bool(slide and not slide.scan))
+        self._show_size(slide.pixel_size if slide else None, wanted=False)
         self.band_axis.setCurrentText(self.session.options.get("band_axis", "automatic"))
         for name, line in self.given.items():
             line.setText(str(self.session.options.get(name, "")))
@@ -88,8 +88,23 @@ class SlidePanel(Panel):
 
     def ask_about(self, failure: str) -> None:
         """Where a slide did not open for want of an answer, show the place to give it."""
-        if "Give the band axis" in failure or "choose one" in failure:
+        slide, wanted = self.session.slide, "Give its pixel size" in failure
+        self._show_size(slide.pixel_size if slide and not wanted else None, wanted=wanted)
+        if wanted or "Give the band axis" in failure or "choose one" in failure:
             self.details.expand(animate=False)
+
+    def _show_size(self, size: float | None, *, wanted: bool) -> None:
+        """A size that is `wanted` is for the scan that did not open, not for the current slide."""
+        self._size_wanted = wanted
+        self.pixel_size.setEnabled(wanted or self.session.slide is not None)
+        with QSignalBlocker(self.pixel_size):
+            self.pixel_size.setValue(size or 0)
+
+    def _on_size(self, size: float) -> None:
+        if self._size_wanted and self.session.request:
+            self.session.open(self.session.request[0], pixel_size=size or None)
+        else:
+            self.session.set_pixel_size(size or None)
 
     def _reopen(self) -> None:
         if self.session.request:
@@ -114,5 +129,5 @@ class SlidePanel(Panel):
             self.session.open(folder)
 
     def _choose_file(self) -> None:
-        if file := QFileDialog.getOpenFileName(self, "Open a cube", self._start())[0]:
+        if file := QFileDialog.getOpenFileName(self, "Open a cube or a scan", self._start())[0]:
             self.session.open(file)

@@ -137,13 +137,15 @@ class SpectraDock(Dock):
         display, chosen = self.session.display, self.scale.currentText()
         self.runner.cancel()
         self.plot.clear()
-        self.meter = Spectrometer(display) if display else None
+        self.meter = Spectrometer(display) if display and not display.slide.scan else None
         self.hint.say(
             "Point at the tissue for its spectrum. Click the plot to see a band."
+            if self.meter
+            else "A colour scan has no spectra."
             if display
             else "Open a slide first."
         )
-        self.controls.setVisible(display is not None)
+        self.controls.setVisible(self.meter is not None)
         self.scale.clear()
         self.scale.addItems(self.meter.scales if self.meter else [])
         self.scale.setCurrentText(chosen)
@@ -151,7 +153,7 @@ class SpectraDock(Dock):
         self._changed()
 
     def _on_result(self) -> None:
-        result = self.session.result if self.session.explained else None
+        result = self.session.result if self.session.explained and self.meter else None
         self.runner.cancel()
         if self.plot.attention:  # it belongs to the last result
             self.plot.clear()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,6 +12,7 @@ from scipy.special import logit
 from napari_mshan.diagnosis.hotspots import Hotspot
 from napari_mshan.gui import layers
 from napari_mshan.gui.stage import Stage
+from napari_mshan.progress import Progress, counted
 from napari_mshan.review.overview import frame, thumbnail
 from napari_mshan.spectra.display import Display
 
@@ -55,11 +57,7 @@ class HotspotTour(QObject):
         result, display = self._shown
         found = result.hotspots(logit(percent / 100))
         self.spots, self.total = found[:MOST_SHOWN], len(found)
-        rings = [
-            ring + result.slide.fields[spot.field].origin
-            for spot in self.spots
-            for ring in spot.outline
-        ]
+        rings = [ring for spot in self.spots for ring in spot.outline]
         outlines = layers.outline_layer(display, rings)
         if existing := self.stage.layers(layers.OUTLINES):
             existing[0].data = outlines[0]
@@ -77,12 +75,17 @@ class HotspotTour(QObject):
             self.stage.fly_to(*frame(self._shown[0].slide, self.spots[index], least=200))
             self.moved.emit(index)
 
-    def pictures(self) -> list[tuple[str, np.ndarray | None]]:
-        """Each hotspot's field and thumbnail."""
-        if not self._shown:
-            return []
-        slide, colour = self._shown[0].slide, self.stage.layers(layers.COLOUR)
-        return [
-            (slide.fields[s.field].name, thumbnail(slide, colour[0].data, s) if colour else None)
-            for s in self.spots
+    def names(self) -> list[str]:
+        """Each hotspot's field."""
+        fields = self._shown[0].slide.fields if self._shown else ()
+        return [fields[spot.field].name for spot in self.spots]
+
+    def thumbnails(self, side: int) -> Callable[[Progress], list[np.ndarray]]:
+        """A job for the background, since a large slide's picture is read from its files."""
+        spots, shown, colour = self.spots, self._shown, self.stage.layers(layers.COLOUR)
+        if not (shown and colour):
+            return lambda _: []
+        slide, rgb = shown[0].slide, colour[0].metadata["sheet"]
+        return lambda progress: [
+            thumbnail(slide, rgb, spot, side) for spot in counted(spots, "Thumbnails", progress)
         ]

@@ -11,15 +11,16 @@ from typing import Any
 import numpy as np
 
 from napari_mshan.errors import InputError
+from napari_mshan.io.scan import NoPixelSize
 from napari_mshan.io.slide import Slide, StrPath, open_slide
 from napari_mshan.io.tables import from_text, readings
 from napari_mshan.progress import Progress, counted
 
 REQUIRED = ("slide", "patient", "label")
-COLUMNS = {
-    name: name for name in (*REQUIRED, "split", "batch", "white", "dark", "wavelengths", "scale")
-}
-ALIASES = {"bandaxis": "band_axis", "slideid": "slide", "caseid": "patient", "patientid": "patient"}
+OPENING = ("white", "dark", "band_axis", "wavelengths", "scale", "pixel_size")
+"""The optional columns that `open_slide` takes."""
+COLUMNS = {name.replace("_", ""): name for name in (*REQUIRED, "split", "batch", *OPENING)}
+ALIASES = {"slideid": "slide", "caseid": "patient", "patientid": "patient"}
 SPLITS = {"train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val",
           "test": "test", "testing": "test"}  # fmt: skip
 
@@ -38,6 +39,7 @@ class Row:
     band_axis: str = ""
     wavelengths: str = ""
     scale: str = ""
+    pixel_size: str = ""
 
 
 @dataclass(frozen=True)
@@ -55,17 +57,17 @@ class Cohort:
 
     def options(self, row: Row) -> dict[str, Any]:
         """A row's optional columns, for `open_slide`."""
-        given = {
-            key: getattr(row, key)
-            for key in ("white", "dark", "band_axis", "wavelengths", "scale")
-            if getattr(row, key)
-        }
+        given = {key: getattr(row, key) for key in OPENING if getattr(row, key)}
         ranged = re.fullmatch(r"[\d.\s]+:[\d.\s]+", row.wavelengths)
         files = given.keys() & {"white", "dark", "" if ranged else "wavelengths"}
         return given | {key: str(self.locate(given[key])) for key in files}
 
     def open(self, row: Row, pixel_size: float | None = None) -> Slide:
-        slide = open_slide(self.locate(row.slide), **self.options(row))
+        """`pixel_size` is for a slide that neither the row nor the files give one."""
+        try:
+            slide = open_slide(self.locate(row.slide), **self.options(row))
+        except NoPixelSize:
+            slide = open_slide(self.locate(row.slide), pixel_size=pixel_size)
         return slide if slide.pixel_size else replace(slide, pixel_size=pixel_size)
 
     def open_all(
@@ -79,10 +81,7 @@ class Cohort:
             try:
                 slide = opened[row] = self.open(row, pixel_size)
                 # The fingerprints catch a copy under another name, which would leak across splits.
-                keys = [
-                    slide.fingerprint,
-                    *(f.path.resolve() for f in slide.fields),
-                ]
+                keys = [slide.fingerprint, *_identities(slide)]
             except InputError as error:
                 problems.append(f"row {row.line}: {error}")
                 continue
@@ -130,11 +129,13 @@ def read_cohort(path: StrPath, required: Sequence[str] = REQUIRED) -> Cohort:
     return Cohort(path, tuple(rows), (*problems, *_split_problems(rows)))
 
 
+def _identities(slide: Slide) -> set[Path]:
+    return {field.path.resolve() for field in slide.kinds}
+
+
 def _same_data(one: Slide, other: Slide) -> bool:
     """Fingerprints only sample, so slides that differ in one small patch are told apart here."""
-    if not {f.path.resolve() for f in one.fields}.isdisjoint(
-        f.path.resolve() for f in other.fields
-    ):
+    if one.scan or not _identities(one).isdisjoint(_identities(other)):
         return True
     pairs = zip(
         *(sorted(own.fields, key=lambda f: f.fingerprint) for own in (one, other)), strict=True
@@ -158,7 +159,7 @@ def _find_header(
         for start, cells in enumerate(table[:100]):
             names = [re.sub(r"[\W_]", "", cell.casefold()) for cell in cells]
             columns = {ALIASES[name]: i for i, name in enumerate(names) if name in ALIASES}
-            columns |= {name: i for i, name in enumerate(names) if name in COLUMNS}
+            columns |= {COLUMNS[name]: i for i, name in enumerate(names) if name in COLUMNS}
             if set(required) <= set(columns):
                 if twice := [name for name in columns if names.count(names[columns[name]]) > 1]:
                     raise InputError(f"{path}: the column '{twice[0]}' appears twice")

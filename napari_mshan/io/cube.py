@@ -44,7 +44,14 @@ class Cube:
     raw: Cube | None = field(default=None, repr=False)
     """The camera's counts, where this cube is their calibrated twin."""
     origin: tuple[int, int] = (0, 0)
-    """(y, x) of the top left pixel in its slide's mosaic."""
+    """(y, x) of the top left pixel in its slide's mosaic, or in its scan."""
+    zoom: float = 1.0
+    """How many of a scan's pixels one of this tile's spans."""
+
+    @property
+    def extent(self) -> tuple[int, int]:
+        """(y, x) of what it covers in its slide."""
+        return round(self.shape[1] * self.zoom), round(self.shape[2] * self.zoom)
 
     @property
     def path(self) -> Path:

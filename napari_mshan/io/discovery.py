@@ -4,11 +4,13 @@ from pathlib import Path
 
 from napari_mshan.errors import InputError, naming
 from napari_mshan.io.cohort import REQUIRED
+from napari_mshan.io.cube import PICTURE_BANDS
 from napari_mshan.io.folders import entries, find_fields
 from napari_mshan.io.formats import ARRAYS, is_ours
 from napari_mshan.io.labels import meaning
 from napari_mshan.io.reading import Reading
 from napari_mshan.io.references import role_of
+from napari_mshan.io.scan import is_scan
 from napari_mshan.io.tables import write_table
 
 
@@ -47,13 +49,14 @@ def draft_cohort(folder: Path) -> tuple[Path, int]:
 
 
 def _slides_under(folder: Path, depth: int) -> list[Path]:
-    """Folders that open as one slide, and loose cubes in `folder` or in one named for a class."""
+    """Scans, folders that open as one slide, and cubes loose in `folder` or in a class's."""
     found = []
     for path in entries(folder):
         if role_of(path.name) or path.name == "runs":
             continue
         if not path.is_dir():
-            found += [path] * (path.suffix.lower() in (".hdr", *ARRAYS) and is_ours(path))
+            cube = path.suffix.lower() in (".hdr", *ARRAYS) and is_ours(path)
+            found += [path] * (cube or is_scan(path))
         elif not _class_named(path.name) and _is_slide(path):
             found.append(path)
         elif depth:
@@ -68,6 +71,9 @@ def _class_named(name: str) -> bool:
 def _is_slide(folder: Path) -> bool:
     """A broken slide counts too, so that checking the table reports it."""
     try:
-        return bool(find_fields(folder, Reading()))
+        fields = find_fields(folder, Reading())
+        if any(map(is_scan, entries(folder))):  # pictures beside scans are their previews
+            return any(field.shape[0] > PICTURE_BANDS for field in fields)
+        return bool(fields)
     except InputError:
         return any(path.is_file() and is_ours(path) for path in entries(folder))

@@ -12,6 +12,7 @@ from napari_mshan.io.cube import PICTURE_BANDS, Cube
 from napari_mshan.io.envi import DATA_SUFFIXES, Folder, open_envi
 from napari_mshan.io.images import open_picture, open_tiff
 from napari_mshan.io.reading import Reading, Wavelengths
+from napari_mshan.io.scan import is_scan
 
 ARRAYS = {
     ".npy": open_npy,
@@ -41,6 +42,8 @@ def read_cube(path: Path, reading: Reading, folder: Folder | None = None) -> Cub
         if not path.is_file():
             cause = "a folder, not a cube" if path.is_dir() else "no such file or folder"
             raise InputError(f"{path}: {cause}")
+        if is_scan(path):
+            raise InputError(f"{path}: a whole-slide scan, not a cube; open it as a slide")
         opener = (ARRAYS | PICTURES).get(path.suffix.lower())
         return reading.applied(
             opener(path.absolute()).cube(reading) if opener else open_envi(path, folder)
@@ -61,7 +64,8 @@ def cubes_among(files: Sequence[Path], reading: Reading) -> list[Cube]:
             suffix = file.suffix.lower()
             if suffix in CAMERA_DATA and not listing.header_of(file):
                 raise InputError(f"{file}: no ENVI header ({file.stem}.hdr) lies beside it")
-            if suffix in suffixes and (suffix == ".hdr" or file.stem.lower() not in names):
+            new = suffix == ".hdr" or file.stem.lower() not in names
+            if suffix in suffixes and new and not is_scan(file):
                 with suppress(NotACube):
                     found[file] = read_cube(
                         file, Reading() if suffixes is PICTURES else reading, listing

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -55,12 +56,16 @@ class Reading:
             cube = replace(cube, wavelengths=wavelengths)
         if self.scale is None:
             return cube
-        try:
-            if 0 < (scale := float(self.scale)) < math.inf:
-                return replace(cube, scale=scale)
-        except ValueError:
-            pass
-        raise InputError(f"{cube.path}: the scale must be a positive number, not {self.scale!r}")
+        return replace(cube, scale=positive(self.scale, "scale", cube.path))
+
+
+def positive(value: float | str, name: str, path: Path) -> float:
+    """A table's cell may have a decimal comma."""
+    with suppress(ValueError):
+        number = float(re.sub(r"^(0|\d+(?=,\d{1,2}$)),", r"\1.", str(value)))
+        if 0 < number < math.inf:
+            return number
+    raise InputError(f"{path}: the {name} must be a positive number, not {value!r}")
 
 
 def nanometres(values: np.ndarray, path: Path) -> np.ndarray:

@@ -1,17 +1,23 @@
-"""A slide: a bag of fields, laid out as a mosaic."""
+"""A slide: a bag of fields, laid out as a mosaic or cut from a scan."""
 
 import hashlib
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 
+import numpy as np
+
 from napari_mshan.errors import InputError, naming
 from napari_mshan.io.cube import Cube
-from napari_mshan.io.folders import find_fields
+from napari_mshan.io.folders import entries, find_fields
 from napari_mshan.io.formats import read_cube
-from napari_mshan.io.reading import Reading, Wavelengths
+from napari_mshan.io.reading import Reading, Wavelengths, positive
 from napari_mshan.io.references import References, role_of
+from napari_mshan.io.scan import Scan, is_scan
+from napari_mshan.io.tiles import RESOLUTION, ScanTiles
 
 SAME_MAGNIFICATION = 0.15
 """Pixel sizes within this share of each other count as one magnification."""
@@ -23,25 +29,52 @@ StrPath = str | PathLike[str]
 class Slide:
     path: Path
     name: str
-    fields: tuple[Cube, ...]
+    fields: Sequence[Cube]
     pixel_size: float | None
-    """Micrometres."""
+    """Micrometres a pixel of the mosaic, or of the scan's finest level."""
+
+    @property
+    def scan(self) -> Scan | None:
+        return self.fields.scan if isinstance(self.fields, ScanTiles) else None
+
+    @property
+    def resolution(self) -> float | None:
+        """Micrometres a pixel of the fields."""
+        return self.fields[0].pixel_size if self.scan else self.pixel_size
+
+    @property
+    def kinds(self) -> Sequence[Cube]:
+        """The fields whose headers could differ: one tile stands for all of a scan's."""
+        return self.fields[:1] if self.scan else self.fields
 
     @property
     def shape(self) -> tuple[int, int]:
-        """(y, x) of the mosaic."""
-        height, width = (max(f.origin[i] + f.shape[i + 1] for f in self.fields) for i in (0, 1))
+        """(y, x) of the mosaic or the scan."""
+        if self.scan:
+            return self.scan.shape
+        height, width = self._boxes[:, 1].max(axis=0).tolist()
         return height, width
 
     @property
     def simulated(self) -> bool:
-        return any(field.simulated for field in self.fields)
+        return any(field.simulated for field in self.kinds)
+
+    @property
+    def fingerprints(self) -> list[str]:
+        """Digests of the values: each field's, or a scan's at any resolution."""
+        return [self.scan.fingerprint] if self.scan else [f.fingerprint for f in self.fields]
 
     @property
     def fingerprint(self) -> str:
         """A digest of the fields' values, whatever their names and order."""
-        joined = "".join(sorted(field.fingerprint for field in self.fields))
+        joined = "".join(sorted(self.fingerprints))
         return hashlib.blake2b(joined.encode(), digest_size=8).hexdigest()
+
+    @property
+    def files(self) -> list[Path]:
+        """Every file that the slide's values depend on."""
+        cubes = (cube for f in self.kinds for cube in (f, f.white, f.dark, f.raw) if cube)
+        return list(dict.fromkeys(file for cube in cubes for file in cube.files))
 
     def stamp(self, *, copies_differ: bool = False) -> str:
         """A digest that changes with any file. `copies_differ` also sees a restored date."""
@@ -49,39 +82,50 @@ class Slide:
         files = [
             (name, s.st_size, s.st_mtime_ns, s.st_ctime_ns * copies_differ) for name, s in found
         ]
-        content = (
-            files,
-            self.pixel_size,
-            [(field.fingerprint, field.scale) for field in self.fields],
-        )
-        return hashlib.blake2b(repr(content).encode(), digest_size=8).hexdigest()
+        values = list(zip(self.fingerprints, (field.scale for field in self.kinds), strict=True))
+        content = repr((files, self.pixel_size, values))
+        return hashlib.blake2b(content.encode(), digest_size=8).hexdigest()
 
-    @property
-    def files(self) -> list[Path]:
-        """Every file that the slide's values depend on."""
-        cubes = (cube for f in self.fields for cube in (f, f.white, f.dark, f.raw) if cube)
-        return list(dict.fromkeys(file for cube in cubes for file in cube.files))
+    def at(self, resolution: float | None) -> "Slide":
+        """A scan, cut into tiles of these micrometres a pixel. Other slides stay as they are."""
+        if not self.scan or not resolution or resolution == self.resolution:
+            return self
+        return replace(self, fields=ScanTiles.find(self.scan, resolution))
+
+    def field_at(self, y: float, x: float) -> int | None:
+        """The index of the field that holds a place, counted from the first pixel's corner."""
+        holds = ((self._boxes[:, 0] <= (y, x)) & (self._boxes[:, 1] > (y, x))).all(axis=1)
+        return int(holds.argmax()) if holds.any() else None
+
+    @cached_property
+    def _boxes(self) -> np.ndarray:
+        """(field, start or stop, y or x)."""
+        return np.array([(field.origin, field.extent) for field in self.fields]).cumsum(axis=1)
 
 
 def open_slide(
     path: StrPath,
     *,
-    pixel_size: float | None = None,
+    pixel_size: float | str | None = None,
+    resolution: float = RESOLUTION,
     white: StrPath | None = None,
     dark: StrPath | None = None,
     band_axis: int | str | None = None,
     wavelengths: Wavelengths | None = None,
     scale: float | str | None = None,
 ) -> Slide:
-    """Open a folder of fields, or one cube.
+    """Open a folder of fields, one cube, or a whole-slide scan.
 
     `pixel_size` (micrometres), `white` and `dark` override what the files and the folder say.
-    `Reading` describes the other options.
+    A scan's tiles have `resolution` micrometres a pixel. `Reading` describes the other options.
     """
     path, reading = Path(path).expanduser(), Reading(band_axis, wavelengths, scale)
-    if pixel_size is not None and not 0 < pixel_size < math.inf:
-        raise InputError(f"{path}: the pixel size must be a positive number, not {pixel_size}")
+    size = None if pixel_size is None else positive(pixel_size, "pixel size", path)
     with naming(path):
+        if is_scan(path):
+            scan = Scan.open(path, size)
+            tiles = ScanTiles.find(scan, positive(resolution, "resolution", path))
+            return Slide(path, path.stem, tiles, scan.pixel_size)
         chosen = [
             read_cube(Path(file).expanduser(), reading) if file else None for file in (white, dark)
         ]
@@ -89,6 +133,8 @@ def open_slide(
         if path.is_dir() and any(chosen):
             taken = {cube.path.resolve() for cube in chosen if cube}
             fields = [field for field in fields if field.path.resolve() not in taken]
+        if not fields and (scans := [file for file in entries(path) if is_scan(file)]):
+            raise InputError(f"{path}: each scan is a slide; open one, such as {scans[0].name}")
         if not fields:
             raise InputError(f"{path}: no cubes were found in this folder")
         references = References(chosen[0], chosen[1], reading)
@@ -99,7 +145,12 @@ def open_slide(
             for field in fields
         ]
     name = path.resolve().name if path.is_dir() else fields[0].name
-    return Slide(path, name, _laid_out(fields), pixel_size or _common_pixel_size(fields))
+    return Slide(path, name, _laid_out(fields), size or _common_pixel_size(fields))
+
+
+def spread(fields: Sequence[Cube], most: int) -> Sequence[Cube]:
+    """At most so many of the fields, evenly spread."""
+    return fields[:: -(-len(fields) // most)]
 
 
 def same_magnification(one: float, other: float) -> bool:

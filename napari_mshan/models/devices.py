@@ -1,8 +1,19 @@
-"""Choosing where a model runs."""
+"""Where a model runs, and how much of a slide is there at once."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import NamedTuple, TypeVar
 
 import torch
 
 from napari_mshan.errors import InputError
+
+T = TypeVar("T")
+
+MOST_WORKERS = 8
+CPU_PIXELS, CPU_VALUES = 100_000, 1_100_000
+BYTES_A_PIXEL, BYTES_A_VALUE = 2000, 10
+"""Upper estimates of a GPU's memory for an encoder's features, and for converting a strip."""
 
 
 def available_devices() -> list[str]:
@@ -19,3 +30,49 @@ def pick_device(name: str | torch.device | None = None) -> torch.device:
             f"The device '{name}' is not available; this machine has {', '.join(devices)}"
         )
     return torch.device(devices[0] if wanted == "auto" else wanted)
+
+
+class Budget(NamedTuple):
+    """How much work is under way at once."""
+
+    device: torch.device
+    workers: int
+    pixels: int
+    """Binned pixels in each worker's batch of small fields."""
+    values: int
+    """Stored values that it converts at a time: on a CPU, few enough to stay in the cache."""
+
+    @classmethod
+    def of(cls, device: torch.device) -> "Budget":
+        workers = min(torch.get_num_threads(), MOST_WORKERS)
+        if device.type == "cpu":
+            return cls(device, workers, CPU_PIXELS, CPU_VALUES)
+        if device.type == "mps":  # which cannot be used from several threads
+            return cls(device, 1, 500_000, 2**24)
+        each = torch.cuda.mem_get_info(device)[0] // (4 * workers)
+        return cls(
+            device,
+            workers,
+            min(each // BYTES_A_PIXEL, 2_000_000),
+            min(each // BYTES_A_VALUE, 2**26),
+        )
+
+
+def within_memory(job: Callable[[Budget], T], device: torch.device) -> T:
+    """Run a job. If a GPU's memory runs out, try with the least, and then on the CPU."""
+    if device.type == "cuda":
+        for budget in (Budget.of(device), Budget(device, 1, CPU_PIXELS, CPU_VALUES)):
+            with suppress(torch.OutOfMemoryError), releasing():
+                return job(budget)
+        device = torch.device("cpu")
+    with releasing():
+        return job(Budget.of(device))
+
+
+@contextmanager
+def releasing() -> Iterator[None]:
+    """Hand a GPU's cached memory back afterwards, for napari's canvas and other programs."""
+    try:
+        yield
+    finally:
+        torch.cuda.empty_cache()

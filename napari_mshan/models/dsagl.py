@@ -35,7 +35,7 @@ class VSSMamba(nn.Module):
     def __init__(self, inputs: int, tile: int, settings: Settings) -> None:
         super().__init__()
         narrow, wide, dropout = 2 * settings.width, 4 * settings.width, settings.dropout
-        self.stem = convolutional_stem(inputs, settings.width, tile)
+        self.stem = convolutional_stem(inputs, settings.width, tile, settings.context)
         stages: list[nn.Module] = []
         for depth in range(max(1, settings.mamba_depth)):
             channels = wide if depth else narrow
@@ -45,9 +45,7 @@ class VSSMamba(nn.Module):
                     nn.Dropout(dropout),
                     ChannelAttention(),
                 ]
-            stages.append(
-                nn.Sequential(nn.Conv2d(channels, wide, 3, 2, 1, bias=False), nn.BatchNorm2d(wide))
-            )
+            stages.append(_halving(channels, wide, settings.context))
         self.main = nn.Sequential(*stages)
         self.sides = settings.mamba
         if self.sides:
@@ -69,6 +67,14 @@ class VSSMamba(nn.Module):
                 maps + self.dropout(attended) + self.dropout(self.from_input(_shrunk(tiles, maps)))
             )
         return self.last(maps)
+
+
+def _halving(inputs: int, outputs: int, context: int) -> nn.Module:
+    """Without context, a cell sees little beyond itself, and so evidence stays on its nest."""
+    if context > 1:
+        return nn.Sequential(nn.Conv2d(inputs, outputs, 3, 2, 1, bias=False), nn.BatchNorm2d(outputs))
+    mixing = nn.Conv2d(inputs, outputs, 1, bias=False)
+    return nn.Sequential(nn.AvgPool2d(2, ceil_mode=True), mixing, nn.BatchNorm2d(outputs))
 
 
 def _shrunk(maps: Tensor, like: Tensor) -> Tensor:
@@ -179,7 +185,14 @@ class DSAGL(TiledNetwork):
             )
         return [
             teacher,
-            Phase("tiles", self.student_loss, without(self.teacher), self.targets, second),
+            Phase(
+                "tiles",
+                self.student_loss,
+                without(self.teacher),
+                self.targets,
+                second,
+                prior=self.settings.pseudo_labels == "posterior",
+            ),
         ]
 
     def targets(self, scores: Tensor, labels: Tensor, slides: Tensor, progress: float) -> Tensor:

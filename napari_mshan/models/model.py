@@ -65,7 +65,7 @@ class Model:
         return self.card.optics.bands.wavelengths
 
     def has_seen(self, slide: Slide) -> bool:
-        return not set(self.card.trained_on).isdisjoint(f.fingerprint for f in slide.fields)
+        return not set(self.card.trained_on).isdisjoint(slide.fingerprints)
 
     @cached_property
     def checksum(self) -> str:

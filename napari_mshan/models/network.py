@@ -5,7 +5,7 @@ embedding's width and K for classes.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -16,7 +16,6 @@ from torch.nn import functional as F
 from napari_mshan.settings import Settings
 
 SLAB_PIXELS, HALO = 400_000, 32
-BATCH_PIXELS = {"cpu": 100_000, "cuda": 2_000_000, "mps": 500_000}
 
 
 class Encoding(NamedTuple):
@@ -120,6 +119,8 @@ class Phase(NamedTuple):
     """Scales the learning rate."""
     own_statistics: bool = True
     """Whether BatchNorm may use the batch's statistics. Top-scoring tiles would skew them."""
+    prior: bool = False
+    """Whether its pseudo-labels may start from a linear model's scores."""
 
 
 class Stem(nn.Module):
@@ -237,19 +238,6 @@ def slabs(height: int, width: int) -> list[tuple[range, range]]:
         return [(range(height), range(height))]
     owned = (range(height)[start : start + step] for start in range(0, height, step))
     return [(range(height)[max(0, own.start - HALO) : own.stop + HALO], own) for own in owned]
-
-
-def stacked(fields: Iterable[Tensor]) -> Iterator[Tensor]:
-    """Join neighbouring fields of one shape, (y, x, channel), into batches of a bounded size."""
-    waiting: list[Tensor] = []
-    for field in fields:
-        room = BATCH_PIXELS[field.device.type] // (field.shape[0] * field.shape[1])
-        if waiting and (field.shape != waiting[0].shape or len(waiting) >= room):
-            yield torch.stack(waiting)
-            waiting = []
-        waiting.append(field)
-    if waiting:
-        yield torch.stack(waiting)
 
 
 def log_odds(logits: Tensor) -> Tensor:

@@ -9,30 +9,30 @@ from napari_mshan.models.network import Network, Stem
 from napari_mshan.settings import Settings
 
 
-def tile_starts(side: int, tile: int) -> list[int]:
-    """The fewest tiles that cover a side, spread evenly."""
-    count = math.ceil(side / tile)
+def tile_starts(side: int, tile: int, count: int = 0) -> list[int]:
+    """`count` tiles, or else the fewest that cover a side, spread evenly."""
+    count = count or math.ceil(side / tile)
     return [index * (side - tile) // max(1, count - 1) for index in range(count)]
 
 
-def block(inputs: int, outputs: int, *, stride: int = 1, pool: bool = False) -> nn.Sequential:
+def block(inputs: int, outputs: int, kernel: int = 3, *, stride: int = 1, pool: bool = False) -> nn.Sequential:
     """Pooling before the normalisation quarters the work of what follows."""
     return nn.Sequential(
-        nn.Conv2d(inputs, outputs, 2 * stride + 1, stride, stride, bias=False),
+        nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False),
         nn.MaxPool2d(2, ceil_mode=True) if pool else nn.Identity(),
         nn.BatchNorm2d(outputs),
         nn.ReLU(inplace=True),
     )
 
 
-def convolutional_stem(inputs: int, width: int, tile: int) -> nn.Sequential:
+def convolutional_stem(inputs: int, width: int, tile: int, context: int = 3) -> nn.Sequential:
     """To (N, 2 * width, 8 to 16, 8 to 16), or half the size of a tile smaller than 16."""
     halvings = max(1, round(math.log2(tile / 8) - 0.4))
     stride = 2 if halvings > 2 else 1
-    stages = [block(inputs, width, stride=stride, pool=True)]
+    stages = [block(inputs, width, 2 * stride + 1, stride=stride, pool=True)]
     for _ in range(halvings - stride):
         stages.append(block(width if len(stages) == 1 else 2 * width, 2 * width, pool=True))
-    return nn.Sequential(*stages, block(width if len(stages) == 1 else 2 * width, 2 * width))
+    return nn.Sequential(*stages, block(width if len(stages) == 1 else 2 * width, 2 * width, min(context, 3)))
 
 
 def cell_evidence(cells: Tensor, tiles: Tensor) -> Tensor:

@@ -16,7 +16,8 @@ from napari_mshan.io.slide import Slide
 from napari_mshan.io.writing import replacing, write_whole
 from napari_mshan.review.report import write_pdf
 from napari_mshan.review.store import SignOff
-from napari_mshan.spectra.display import Display, mosaic
+from napari_mshan.spectra.display import Display
+from napari_mshan.spectra.sheet import every
 
 if TYPE_CHECKING:
     from napari_mshan.diagnosis.result import Result
@@ -36,17 +37,16 @@ def export_slide(
         folder / own for own in ("outlines.geojson", "maps.ome.tif", "picture.ome.tif")
     )
     write_pdf(folder / "report.pdf", slide, result, signoffs)
-    if result and result.valid:
+    if result and result.valid and result.evidence_maps and result.attention_maps:
         write_whole(outlines, json.dumps(geojson(result)))
-        planes = [mosaic(slide, own or []) for own in (result.evidence_maps, result.attention_maps)]
+        step = slide.scan.overview_step if slide.scan else 1
+        thinned = every(step), every(step)
+        planes = [own.sheet[thinned] for own in (result.evidence_maps, result.attention_maps)]
+        names = {"axes": "CYX", "Channel": {"Name": ["evidence", "attention"]}}
+        _write_ome(maps, np.stack(list(map(np.asarray, planes))), step, result, names)
         _write_ome(
-            maps,
-            np.stack(planes),
-            slide,
-            result,
-            {"axes": "CYX", "Channel": {"Name": ["evidence", "attention"]}},
+            picture, np.asarray(Display(slide).rgb()[thinned]), step, result, {"axes": "YXS"}
         )
-        _write_ome(picture, Display(slide).rgb(), slide, result, {"axes": "YXS"})
     else:  # a heatmap left from another model would read as this one's finding
         for stale in (outlines, maps, picture):
             stale.unlink(missing_ok=True)
@@ -54,11 +54,11 @@ def export_slide(
 
 
 def geojson(result: Result) -> dict[str, Any]:
-    """Points are (x, y) in the mosaic's pixels, from the top left corner, as QuPath has them."""
+    """Points are (x, y) in the mosaic's or the scan's pixels, from its corner, as in QuPath."""
     features = []
     for number, spot in enumerate(result.hotspots(), 1):
         field = result.slide.fields[spot.field]
-        rings = [(ring + field.origin)[:, ::-1].round(2).tolist() for ring in spot.outline]
+        rings = [ring[:, ::-1].round(2).tolist() for ring in spot.outline]
         properties = {
             "objectType": "annotation",
             "name": f"Hotspot {number} in {field.name}"
@@ -77,10 +77,10 @@ def geojson(result: Result) -> dict[str, Any]:
 
 
 def _write_ome(
-    path: Path, values: np.ndarray, slide: Slide, result: Result, metadata: dict[str, Any]
+    path: Path, values: np.ndarray, step: int, result: Result, metadata: dict[str, Any]
 ) -> None:
-    if slide.pixel_size:
-        metadata |= {"PhysicalSizeX": slide.pixel_size, "PhysicalSizeY": slide.pixel_size}
+    if size := result.slide.pixel_size:
+        metadata |= {"PhysicalSizeX": step * size, "PhysicalSizeY": step * size}
     metadata["Description"] = " ".join(["For research use.", *result.notes])
     kind = "rgb" if metadata["axes"] == "YXS" else "minisblack"
     with replacing(path) as partial:

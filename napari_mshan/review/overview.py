@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from napari_mshan.diagnosis.hotspots import Hotspot
 from napari_mshan.io.slide import Slide
 from napari_mshan.io.writing import replacing
-from napari_mshan.spectra.display import mosaic
+from napari_mshan.spectra.sheet import Sheet, shrunk
 
 if TYPE_CHECKING:
     from napari_mshan.diagnosis.result import Result
@@ -33,14 +33,14 @@ EVIDENCE_COLOURS = (
 """Evidence against is clear, so that a normal slide is quiet."""
 
 
-def draw_overview(axes: Axes, slide: Slide, rgb: np.ndarray, result: Result | None) -> None:
+def draw_overview(axes: Axes, slide: Slide, rgb: Sheet, result: Result | None) -> None:
     """A result outside the model's domain gets no overlay."""
-    step, (height, width) = -(-max(slide.shape) // LONGEST_SIDE), slide.shape
-    axes.imshow(rgb[::step, ::step], extent=(0, width, height, 0))
+    height, width = slide.shape
+    axes.imshow(shrunk(rgb, LONGEST_SIDE), extent=(0, width, height, 0))
     axes.set_axis_off()
     if result and result.valid and result.evidence_maps:
         shown = axes.imshow(
-            mosaic(slide, result.evidence_maps)[::step, ::step],
+            shrunk(result.evidence_maps.sheet, LONGEST_SIDE),
             cmap=LinearSegmentedColormap.from_list(
                 "evidence", np.multiply(EVIDENCE_COLOURS, (1, 1, 1, 0.7))
             ),
@@ -55,18 +55,19 @@ def draw_overview(axes: Axes, slide: Slide, rgb: np.ndarray, result: Result | No
 
 
 def frame(slide: Slide, spot: Hotspot, least: int = 96) -> tuple[np.ndarray, np.ndarray]:
-    """A square around a hotspot, within its field: its corner in the mosaic, and its size."""
-    field, (start, size) = slide.fields[spot.field], spot.box
-    side = np.minimum(max(least, int(1.4 * size.max())), field.shape[1:])
-    return np.clip(start + (size - side) // 2, 0, field.shape[1:] - side) + field.origin, side
+    """A square around a hotspot, within its field or its scan: its corner and its size."""
+    (start, size), room = spot.box, np.array(spot.grid.shape)
+    least = max(least, slide.fields[spot.field].extent[0] * bool(slide.scan))
+    side = np.minimum(max(least, int(1.4 * size.max())), room)
+    return np.clip(start + (size - side) // 2, spot.origin, spot.origin + room - side), side
 
 
-def thumbnail(slide: Slide, rgb: np.ndarray, spot: Hotspot) -> np.ndarray:
+def thumbnail(slide: Slide, rgb: Sheet, spot: Hotspot, longest: int) -> np.ndarray:
     (top, left), (height, width) = frame(slide, spot)
-    return rgb[top : top + height, left : left + width]
+    return shrunk(rgb[top : top + height, left : left + width], longest)
 
 
-def save_overview(result: Result, rgb: np.ndarray, path: Path) -> None:
+def save_overview(result: Result, rgb: Sheet, path: Path) -> None:
     figure = Figure((10, 9), layout="constrained")
     axes = figure.subplots()
     draw_overview(axes, result.slide, rgb, result)

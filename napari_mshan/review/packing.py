@@ -6,11 +6,10 @@ import zlib
 import numpy as np
 from safetensors.numpy import load, save
 
-from napari_mshan.diagnosis.maps import FieldMaps, Grid
+from napari_mshan.diagnosis.pipeline import field_maps
 from napari_mshan.diagnosis.result import Result
 from napari_mshan.io.slide import Slide
 from napari_mshan.models.model import Model
-from napari_mshan.models.projector import Projector
 
 PLAIN = ("target", "call", "probabilities", "reasons")
 MAPS = ("attention_maps", "evidence_maps")
@@ -41,14 +40,10 @@ def unpack(content: bytes, slide: Slide, model: Model) -> Result:
     parts = json.loads(arrays["plain"].tobytes())
     if "logits" not in arrays:
         return Result(slide, model, **parts)
-    projector = Projector(model.card.optics, model.card.settings)
-    step = model.network.stride * projector.binning
+    slide = slide.at(model.card.optics.pixel_size)
     for key in MAPS:
-        grids = [
-            Grid(arrays[f"{key} {n}"].astype(np.float32), step, projector.window(f), f.shape[1:])
-            for n, f in enumerate(slide.fields)
-        ]
-        parts[key] = FieldMaps(grids)
+        values = [arrays[f"{key} {n}"].astype(np.float32) for n in range(len(slide.fields))]
+        parts[key] = field_maps(slide, model, values)
     result = Result(
         slide, model, logits=arrays["logits"], field_scores=arrays["field_scores"], **parts
     )

@@ -19,7 +19,7 @@ from napari_mshan.review.fonts import printable
 from napari_mshan.review.overview import draw_overview, frame, thumbnail
 from napari_mshan.review.store import SignOff
 from napari_mshan.spectra.description import describe
-from napari_mshan.spectra.display import Display, mosaic
+from napari_mshan.spectra.display import Display
 from napari_mshan.spectra.measuring import Spectrometer
 from napari_mshan.spectra.quality import quality_findings
 
@@ -33,10 +33,11 @@ COLUMNS_AT_ONE_POINT = 860
 
 
 def write_pdf(path: Path, slide: Slide, result: Result | None, signoffs: Sequence[SignOff]) -> None:
+    slide = result.slide if result else slide  # a model may have cut a scan anew
     page, display = Figure(A4, layout="constrained"), Display(slide)
     page.get_layout_engine().set(rect=(0.05, 0.03, 0.9, 0.94))  # type: ignore[call-arg, union-attr]
     top, pictures, plots, bottom = page.subfigures(
-        4, height_ratios=(1.75, 4.3, 1.9, 3.2), squeeze=False
+        4, height_ratios=(1.75, *((6.19, 0.01) if slide.scan else (4.3, 1.9)), 3.2), squeeze=False
     ).flat
     _paragraphs(
         top,
@@ -48,7 +49,8 @@ def write_pdf(path: Path, slide: Slide, result: Result | None, signoffs: Sequenc
         ],
     )
     _pictures(pictures, display, result)
-    _plots(plots, display, result)
+    if not slide.scan:
+        _plots(plots, display, result)
     earlier = f" It follows {len(signoffs) - 1} earlier entries." * (len(signoffs) > 1)
     _paragraphs(
         bottom,
@@ -107,7 +109,7 @@ def _pictures(part: SubFigure, display: Display, result: Result | None) -> None:
     overview = part.add_subplot(grid[:, 0] if spots else grid[:, :])
     draw_overview(overview, slide, rgb, result)
     for number, spot in enumerate(spots):
-        field, (corner, _) = slide.fields[spot.field], frame(slide, spot)
+        field, (corner, size) = slide.fields[spot.field], frame(slide, spot)
         overview.annotate(
             str(number + 1),
             corner[::-1].tolist(),
@@ -116,8 +118,8 @@ def _pictures(part: SubFigure, display: Display, result: Result | None) -> None:
             bbox={"color": "black", "pad": 1},
         )
         axes = part.add_subplot(grid[number, 1])
-        axes.imshow(thumbnail(slide, rgb, spot))
-        ring = spot.outline[0] + field.origin - corner - 0.5
+        axes.imshow(thumbnail(slide, rgb, spot, 400), extent=(0, size[1], size[0], 0))
+        ring = spot.outline[0] - corner
         axes.plot(
             ring[:, 1], ring[:, 0], color="#d00000", linewidth=0.7, scalex=False, scaley=False
         )
@@ -133,7 +135,7 @@ def _plots(part: SubFigure, display: Display, result: Result | None) -> None:
         ("whole slide", meter.axis, sample.mean(axis=1), sample.std(axis=1))
     ]
     if result and result.valid and result.evidence_maps and result.band_attention is not None:
-        if found := meter.over(mosaic(display.slide, result.evidence_maps) > 0, scale):
+        if found := meter.over(np.asarray(result.evidence_maps.sheet) > 0, scale):
             curves.append(("hotspots", meter.axis, *found))
         figures.band_attention(right, result.model.card.optics.bands, result.band_attention)
         right.set(ylabel="Weight in the answer", yticks=[])

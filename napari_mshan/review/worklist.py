@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from napari_mshan.errors import InputError
-from napari_mshan.io.cohort import read_cohort
+from napari_mshan.io.cohort import OPENING, read_cohort
 from napari_mshan.io.discovery import find_slides
 from napari_mshan.io.labels import meaning
 from napari_mshan.io.slide import open_slide
@@ -160,7 +160,6 @@ def export_cohort(
     Returns the number written, and the number left out as deferred, moved or changed since.
     """
     options = {listing.path: listing.options for listing in listings}
-    extra = ("white", "dark", "band_axis", "wavelengths", "scale")
     latest, rows = {entry.fingerprint: entry for entry in entries}, []
     for entry in latest.values():
         own = options.get(entry.path, {})
@@ -174,12 +173,12 @@ def export_cohort(
             near = Path(entry.path).is_relative_to(path.parent.resolve())
             slide = os.path.relpath(entry.path, path.parent.resolve()) if near else entry.path
             rows.append(
-                (slide, entry.patient, entry.decision, *(own.get(key, "") for key in extra))
+                (slide, entry.patient, entry.decision, *(own.get(key, "") for key in OPENING))
             )
     if not rows:
         raise InputError("No slide has a sign-off with a class yet.")
-    used = 3 + len(extra) * any(any(row[3:]) for row in rows)
-    write_table(path, ("slide", "patient", "label", *extra)[:used], [row[:used] for row in rows])
+    used = 3 + len(OPENING) * any(any(row[3:]) for row in rows)
+    write_table(path, ("slide", "patient", "label", *OPENING)[:used], [row[:used] for row in rows])
     return len(rows), len(latest) - len(rows)
 
 

@@ -28,7 +28,7 @@ def describe_calibration(cube: Cube) -> str:
 
 
 def gain_and_offset(
-    cube: Cube, bands: slice = ALL, rows: slice = ALL, columns: slice = ALL
+    cube: Cube, bands: slice = ALL, rows: slice | np.ndarray = ALL, columns: slice = ALL
 ) -> tuple[np.ndarray | float, np.ndarray | None]:
     """The terms of `(stored - offset) * gain` for a block; they broadcast to (band, y, x).
 
@@ -64,7 +64,7 @@ def calibrated(
     return values
 
 
-def _stored(cube: Cube, bands: slice, rows: slice, columns: slice) -> np.ndarray:
+def _stored(cube: Cube, bands: slice, rows: slice | np.ndarray, columns: slice) -> np.ndarray:
     stored = cube.data[bands, rows, columns]
     values = stored.astype(np.float32)
     if cube.dtype.kind == "f":

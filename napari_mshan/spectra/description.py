@@ -4,11 +4,21 @@ from collections.abc import Iterable
 
 from napari_mshan.io.cube import Cube
 from napari_mshan.io.slide import Slide
+from napari_mshan.io.tiles import TILE
 from napari_mshan.spectra.calibration import describe_calibration
 
 
 def describe(slide: Slide) -> list[str]:
     fields = slide.fields
+    if scan := slide.scan:
+        levels = f"{len(scan.levels)} level{'s' * (len(scan.levels) > 1)}"
+        return [
+            slide.name,
+            f"A colour scan of {scan.shape[0]}×{scan.shape[1]} pixels, in {levels}",
+            f"{len(fields):,} tile{'s' * (len(fields) > 1)} of tissue: {TILE}×{TILE} pixels of "
+            f"{slide.resolution:g} µm",
+            f"Pixel size: {scan.pixel_size:g} µm",
+        ]
     sizes = _distinct(f"{f.shape[1]}×{f.shape[2]} pixels of {f.dtype.name}" for f in fields)
     return [
         slide.name + " (simulated)" * slide.simulated,

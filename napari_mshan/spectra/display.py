@@ -1,30 +1,34 @@
 """A slide as pictures: one band or pseudo-RGB, as a mosaic with good contrast."""
 
-from collections.abc import Iterable
-from functools import cached_property
+from collections.abc import Iterable, Sequence
+from functools import cached_property, partial
 
 import numpy as np
 
 from napari_mshan.errors import InputError
 from napari_mshan.io.cube import Cube
-from napari_mshan.io.slide import Slide
+from napari_mshan.io.scan import Scan
+from napari_mshan.io.slide import Slide, spread
 from napari_mshan.spectra.calibration import ALL, calibrated
+from napari_mshan.spectra.sheet import Sheet, as_slice, pasted
 
 RGB_NM = (640, 550, 460)
 CONTRAST_PERCENTILES = (0.2, 99.8)
 CONTRAST_FIELDS = 24
 
 
-def mosaic(
-    slide: Slide, pictures: Iterable[np.ndarray], fill: float = 0, step: int = 1
-) -> np.ndarray:
-    """Lay one (y, x) picture for each field, of every `step`-th pixel, at the field's origin."""
-    height, width = (-(-side // step) + (step > 1) for side in slide.shape)
-    canvas = np.full((height, width), fill, np.float32)
+def mosaic(slide: Slide, pictures: Iterable[np.ndarray], fill: float = 0) -> np.ndarray:
+    """Lay one (y, x) picture for each field at the field's origin."""
+    canvas = np.full(slide.shape, fill, np.float32)
     for field, picture in zip(slide.fields, pictures, strict=True):
-        top, left = (start // step for start in field.origin)
-        canvas[top : top + picture.shape[0], left : left + picture.shape[1]] = picture
+        within(canvas, field)[:] = picture
     return canvas
+
+
+def within(picture: np.ndarray, field: Cube) -> np.ndarray:
+    """A field's part of a mosaic."""
+    top, left = field.origin
+    return picture[top : top + field.shape[1], left : left + field.shape[2]]
 
 
 def contrast_limits(values: np.ndarray) -> tuple[float, float]:
@@ -41,7 +45,7 @@ class Display:
         self._stored: dict[Cube, np.ndarray] = {}
         self.count = len(first.bands)
         self.wavelengths = None if first.wavelengths is None else first.wavelengths[first.bands]
-        for field in slide.fields:
+        for field in slide.kinds:
             if (self.wavelengths is None or field.wavelengths is None) and field.shape[
                 0
             ] != first.shape[0]:
@@ -65,18 +69,18 @@ class Display:
         return self._stored[field]
 
     @property
-    def sampled_fields(self) -> tuple[Cube, ...]:
-        return self.slide.fields[:: -(-len(self.slide.fields) // CONTRAST_FIELDS)]
+    def sampled_fields(self) -> Sequence[Cube]:
+        return spread(self.slide.fields, CONTRAST_FIELDS)
 
-    def band(self, band: int, step: int = 1) -> np.ndarray:
-        """(y, x) calibrated values. Gaps and missing values are NaN."""
-        every = np.s_[::step]
-        stored = [self.stored_bands(field)[band] for field in self.slide.fields]
-        pictures = (
-            calibrated(f, np.s_[b : b + 1], every, every)[0]
-            for f, b in zip(self.slide.fields, stored, strict=True)
-        )
-        return mosaic(self.slide, pictures, np.nan, step)
+    @property
+    def bands(self) -> Sheet:
+        """(band, y, x) calibrated values. Gaps and missing values are NaN."""
+
+        def read(bands: range, rows: range, columns: range) -> np.ndarray:
+            planes = [self._band(band, rows, columns) for band in bands]
+            return planes[0] if len(planes) == 1 else np.stack(planes)
+
+        return Sheet.of((self.count, *self.slide.shape), read)
 
     def limits(self, band: int) -> tuple[float, float]:
         """Contrast limits for one band, shared by all fields."""
@@ -95,21 +99,33 @@ class Display:
             return tuple(int(shown[np.abs(nm[shown] - wanted).argmin()]) for wanted in RGB_NM)
         return tuple(int(shown[round(share * (len(shown) - 1))]) for share in (0.8, 0.5, 0.2))
 
-    def rgb(self, bands: tuple[int, ...] | None = None, step: int = 1) -> np.ndarray:
+    def rgb(self, bands: tuple[int, ...] | None = None) -> Sheet:
         """(y, x, 3) uint8. Each channel's brightest tissue is white, and all share one stretch."""
-        bands = bands or self.default_rgb
-        lows, highs = np.transpose([self.limits(band) for band in bands])
+        if self.slide.scan:
+            return _scan_sheet(self.slide.scan)
+        shown = bands or self.default_rgb
+        lows, highs = np.transpose([self.limits(band) for band in shown])
         if (lows > 0).all():  # one stretch keeps the hues, even on nearly clear tissue
             lows = highs * max(0, 1 - 1.1 * (1 - (lows / highs).min()))
-        channels = []
-        for band, low, high in zip(bands, lows.tolist(), highs.tolist(), strict=True):
-            values = self.band(band, step)
-            values -= low
-            values *= 255 / (high - low)
-            channels.append(
-                np.fmin(np.fmax(values, 0, out=values), 255, out=values).astype(np.uint8)
-            )
-        return np.stack(channels, axis=-1)
+
+        def read(rows: range, columns: range, colours: range) -> np.ndarray:
+            picture = np.empty((len(rows), len(columns), len(colours)), np.uint8)
+            for place, colour in enumerate(colours):
+                values = self._band(shown[colour], rows, columns)
+                values -= float(lows[colour])
+                values *= float(255 / (highs[colour] - lows[colour]))
+                picture[..., place] = np.fmin(np.fmax(values, 0, out=values), 255, out=values)
+            return picture
+
+        return Sheet.of((*self.slide.shape, 3), read, np.uint8)
+
+    def _band(self, band: int, rows: range, columns: range) -> np.ndarray:
+        def read(field: Cube, *window: range) -> np.ndarray:
+            stored = self.stored_bands(field)[band]
+            return calibrated(field, np.s_[stored : stored + 1], *map(as_slice, window))[0]
+
+        pieces = ((field.origin, field.extent, partial(read, field)) for field in self.slide.fields)
+        return pasted(pieces, rows, columns, np.nan)
 
     def _informative(self) -> np.ndarray:
         """The bands that are neither missing nor constant in the first field."""
@@ -125,3 +141,18 @@ class Display:
         return [
             (f, calibrated(f, ALL, *f.lattice(rows, 96)).reshape(f.shape[0], -1)) for f in fields
         ]
+
+
+def _scan_sheet(scan: Scan) -> Sheet:
+    def read(rows: range, columns: range, colours: range) -> np.ndarray:
+        step, coarse = min(rows.step, columns.step), scan.overview_step
+        if step >= coarse:
+            picture = scan.overview[np.array(rows) // coarse][:, np.array(columns) // coarse]
+        else:
+            corner = (rows.start - step // 2, columns.start - step // 2)
+            down, across = rows.step // step, columns.step // step
+            picture = scan.picture(corner, step, (len(rows) * down, len(columns) * across))
+            picture = picture[::down, ::across]
+        return picture[..., as_slice(colours)]
+
+    return Sheet.of((*scan.shape, 3), read, np.uint8)

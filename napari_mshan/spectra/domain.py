@@ -9,12 +9,15 @@ from pydantic import BaseModel
 
 from napari_mshan.errors import InputError
 from napari_mshan.io.cube import Cube
+from napari_mshan.io.slide import Slide
 from napari_mshan.spectra.quality import saturated_share
 from napari_mshan.words import listed
 
 GLASS_SPREAD = 0.25
 """A field is bare when it varies less than this share of the plainest training slide."""
 SPREAD_DIRECTIONS = 3
+ODD_TILES = 0.05
+"""The share of a scan that may be foreign: every scan has some ink, dirt or folds."""
 
 
 class FieldFigures(NamedTuple):
@@ -61,8 +64,9 @@ class Limits(BaseModel, frozen=True):
             ),
         )
 
-    def breaches(self, figures: Figures, names: Sequence[str]) -> list[str]:
+    def breaches(self, figures: Figures, slide: Slide) -> list[str]:
         """In plain words, how a slide falls outside the limits."""
+        names = [field.name for field in slide.fields]
         clipped = [n for n, s in zip(names, figures.saturated, strict=True) if s > self.saturated]
         if max(figures.spreads) < self.spread and min(figures.saturated) <= self.saturated:
             return ["The slide shows almost no structure: it looks like blank glass, not tissue."]
@@ -72,10 +76,12 @@ class Limits(BaseModel, frozen=True):
                 f"{max(figures.saturated):.0%} of pixels are at one ceiling. Image it again."
             ]
         odd = [n for n, d in zip(names, figures.distances, strict=True) if not d <= self.distance]
-        if odd or not figures.offset <= self.offset:
-            where = f"in {listed(odd)}" if 0 < len(odd) < len(names) else "of this slide"
+        allowed = ODD_TILES * len(names) * bool(slide.scan)
+        if len(odd) > allowed or not figures.offset <= self.offset:
+            where = f"in {listed(odd)}" if allowed < len(odd) < len(names) else "of this slide"
             return [
-                f"The spectra {where} are unlike any that the model was trained on. The tissue, "
+                f"The {'colours' if slide.fields[0].shape[0] == 3 else 'spectra'} {where} are "
+                "unlike any that the model was trained on. The tissue, "
                 "stain, camera or lamp may differ."
             ]
         return []
@@ -88,15 +94,17 @@ class Domain:
     centre: np.ndarray
     whitening: np.ndarray
 
-    def measure(self, field: Cube, sample: np.ndarray) -> FieldFigures:
-        """Measure a field from a sample of its absorbance, (pixel, band)."""
-        if not len(sample):
-            raise InputError(f"{field.path}: its values are missing (NaN or the ignore value)")
-        # einsum, unlike matmul, wakes no BLAS threads to compete with torch's.
-        white = np.einsum("pb,bd->pd", sample - self.centre, self.whitening)
-        return FieldFigures(
-            distance=float(np.median(np.linalg.norm(white, axis=1))),
-            spread=float(np.sqrt(white[:, :SPREAD_DIRECTIONS].var(axis=0).mean())),
-            saturated=saturated_share(field),
-            median=np.median(white, axis=0),
-        )
+
+def measure_fields(fields: Sequence[Cube], white: np.ndarray) -> list[FieldFigures]:
+    """From samples of their whitened absorbance, (field, pixel, direction), NaN where missing."""
+    known = np.isfinite(white[..., 0])
+    for index in np.flatnonzero(~known.all(axis=1)).tolist():
+        if not known[index].any():
+            raise InputError(
+                f"{fields[index].path}: its values are missing (NaN or the ignore value)"
+            )
+        white[index] = np.resize(white[index, known[index]], white.shape[1:])
+    distances = np.median(np.linalg.norm(white, axis=2), axis=1)
+    spreads = np.sqrt(white[..., :SPREAD_DIRECTIONS].var(axis=1).mean(axis=1))
+    saturated, medians = map(saturated_share, fields), np.median(white, axis=1)
+    return list(map(FieldFigures, distances.tolist(), spreads.tolist(), saturated, medians))

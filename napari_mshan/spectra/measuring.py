@@ -10,7 +10,7 @@ from napari_mshan.io.cube import Cube
 from napari_mshan.progress import Progress, counted
 from napari_mshan.spectra.basis import PixelStatistics
 from napari_mshan.spectra.calibration import ALL, calibrated, quantity
-from napari_mshan.spectra.display import Display, mosaic
+from napari_mshan.spectra.display import Display, mosaic, within
 from napari_mshan.spectra.optics import DARKEST
 
 Scale = Literal["stored values", "transmittance", "absorbance"]
@@ -44,13 +44,12 @@ class Spectrometer:
 
     def at(self, y: float, x: float, scale: Scale | None) -> np.ndarray | None:
         """The spectrum of the pixel nearest a place in the mosaic; None in a gap."""
-        for field in self.display.slide.fields:
-            row, column = round(y) - field.origin[0], round(x) - field.origin[1]
-            if 0 <= row < field.shape[1] and 0 <= column < field.shape[2]:
-                return self.block(
-                    field, np.s_[row : row + 1], np.s_[column : column + 1], scale
-                ).ravel()
-        return None
+        slide = self.display.slide
+        if (index := slide.field_at(round(y), round(x))) is None:
+            return None
+        field = slide.fields[index]
+        row, column = round(y) - field.origin[0], round(x) - field.origin[1]
+        return self.block(field, np.s_[row : row + 1], np.s_[column : column + 1], scale).ravel()
 
     def over(self, mask: np.ndarray, scale: Scale | None) -> tuple[np.ndarray, np.ndarray] | None:
         """The mean and standard deviation under a mask of the mosaic; None if it covers nothing."""
@@ -119,7 +118,7 @@ class Spectrometer:
         return self._pictures(angle, None, progress)[0]
 
     def ratio(self, upper: int, lower: int) -> np.ndarray:
-        top, bottom = self.display.band(upper), self.display.band(lower)
+        top, bottom = (np.asarray(self.display.bands[band]) for band in (upper, lower))
         return np.divide(top, bottom, out=np.full_like(top, np.nan), where=bottom > 0)
 
     def _pictures(
@@ -136,12 +135,6 @@ class Spectrometer:
             for field in counted(slide.fields, "Computing the layer", progress)
         ]
         return [mosaic(slide, pictures, np.nan) for pictures in zip(*fields, strict=True)]
-
-
-def within(picture: np.ndarray, field: Cube) -> np.ndarray:
-    """A field's part of a mosaic."""
-    top, left = field.origin
-    return picture[top : top + field.shape[1], left : left + field.shape[2]]
 
 
 def _strips(field: Cube) -> Iterator[slice]:

@@ -14,6 +14,7 @@ from napari_mshan.spectra.resampling import Bands
 
 DARKEST = 0.005
 """Below this share of the usual brightness, a value is only noise."""
+MOST_ENLARGEMENT = 2.1
 
 
 class Optics(BaseModel, frozen=True):
@@ -23,6 +24,7 @@ class Optics(BaseModel, frozen=True):
     floor: PositiveFloat
     """Calibrated values are raised to this before the logarithm."""
     pixel_size: PositiveFloat | None
+    """Micrometres a pixel of the fields."""
     band_width: PositiveFloat | None = None
     """Nanometres, for a few chosen bands, which are narrower than the gaps between them."""
 
@@ -44,12 +46,21 @@ class Optics(BaseModel, frozen=True):
             self.band_width,
         )
 
+    def other_magnification(self, slide: Slide) -> str | None:
+        """A scan is rescaled to the model's pixels, but that cannot supply missing detail."""
+        ours, theirs = self.pixel_size, slide.pixel_size
+        if not (ours and theirs) or same_magnification(ours, theirs):
+            return None
+        if slide.scan and theirs <= MOST_ENLARGEMENT * ours:
+            return None
+        return f"{slide.name} has pixels of {theirs:g} µm, and the model needs {ours:g} µm"
+
 
 def common_optics(
     slides: Mapping[str, Slide], settings: Settings
 ) -> tuple[Optics | None, list[str]]:
     """What most slides have, over the range common to all; and, by key, the slides that differ."""
-    fields = [field for slide in slides.values() for field in slide.fields]
+    fields = [field for slide in slides.values() for field in slide.kinds]
     if not fields:
         return None, []
 
@@ -83,7 +94,7 @@ def common_optics(
             wavelengths = [wavelengths[index] for index in np.unique(distances.argmin(axis=1))]
     elif settings.min_wavelength or settings.max_wavelength or settings.bands:
         return None, ["a wavelength range is set, but the slides state no wavelengths"]
-    sizes = Counter(slide.pixel_size for slide in slides.values() if slide.pixel_size)
+    sizes = Counter(slide.resolution for slide in slides.values() if slide.resolution)
     optics = Optics(
         band_count=first.shape[0] if wavelengths is None else len(wavelengths),
         wavelengths=wavelengths,
@@ -106,12 +117,9 @@ def _brightness(field: Cube) -> float:
 
 def _difference(slide: Slide, optics: Optics) -> str | None:
     bands = optics.bands
-    for field in slide.fields:
+    for field in slide.kinds:
         if cause := bands.mismatch(field):
             return f"{field.path}: {cause}"
         if quantity(field) != optics.quantity:
             return f"{field.path} holds {quantity(field)}, and most slides hold {optics.quantity}"
-    ours, theirs = optics.pixel_size, slide.pixel_size
-    if ours and theirs and not same_magnification(ours, theirs):
-        return f"{slide.path} has pixels of {theirs:g} µm, and most slides have {ours:g} µm"
-    return None
+    return optics.other_magnification(slide)

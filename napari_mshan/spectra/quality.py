@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 
 from napari_mshan.io.cube import PICTURE_BANDS, Cube
-from napari_mshan.io.slide import Slide
+from napari_mshan.io.slide import Slide, spread
 from napari_mshan.progress import Progress, counted, silent
 from napari_mshan.spectra.basis import PixelStatistics
 from napari_mshan.spectra.calibration import ALL, calibrated
@@ -18,6 +18,8 @@ NOISY_RATIO, NOISY_SHARE = 6, 0.05
 BLURRED_BELOW = 0.03
 """Fine detail against coarse. A perfectly smooth picture gives 1/81."""
 BLOCK = (24, 192)
+CHECKED_TILES, BLURRED_TILES = 48, 0.1
+"""How many of a scan's tiles are checked, and the share of them that may be blurred."""
 
 
 def saturated_share(cube: Cube) -> float:
@@ -76,6 +78,15 @@ def field_findings(cube: Cube) -> list[str]:
 
 def quality_findings(slide: Slide, progress: Progress = silent) -> list[str]:
     """One line for each fault, with the fields that have it."""
+    if slide.scan:
+        tiles = spread(slide.fields, CHECKED_TILES)
+        blurred = sum(
+            "blurred" in field_findings(tile)
+            for tile in counted(tiles, "Checking quality", progress)
+        )
+        return [f"Blurred: {blurred} of {len(tiles)} tiles checked"] * (
+            blurred > BLURRED_TILES * len(tiles)
+        )
     fields = defaultdict(list)
     for field in counted(slide.fields, "Checking quality", progress):
         for finding in field_findings(field):

@@ -2,14 +2,18 @@
 
 import numpy as np
 import torch
+from scipy.special import ndtri
+from skimage.color import hed_from_rgb, rgb_from_hed
 from torch import Tensor
 
 from napari_mshan.settings import Settings
 from napari_mshan.spectra.basis import Basis, lamp_shapes
 from napari_mshan.spectra.optics import Optics
 
-THICKNESS_PER_DRIFT = 4.0
+THICKNESS_PER_DRIFT, STAIN_PER_DRIFT, HUE_PER_DRIFT = 4.0, 7.0, 1.5
 UPRIGHT_T = 6.0
+PIECE_DICE, DICE = 5, 22
+"""Uniform numbers: the first few move a piece, and the rest of its first piece's vary a bag."""
 
 
 def is_upright(slopes: np.ndarray) -> bool:
@@ -21,8 +25,13 @@ def is_upright(slopes: np.ndarray) -> bool:
     return bool((np.abs(slopes.mean(axis=0)) > UPRIGHT_T * errors).any())
 
 
+def roll(bags: int, pieces: int, rng: np.random.Generator) -> np.ndarray:
+    """(bag, piece, DICE). Rolled before bags are shared out, they do not depend on the sharing."""
+    return rng.uniform(1e-4, 1 - 1e-4, (bags, pieces, DICE))
+
+
 class Augmenter:
-    """Flips, turns and shifts; and lamp, thickness and patient drift, all linear in absorbance."""
+    """Flips, turns and shifts; and lamp, thickness, stain and patient drift, all linear."""
 
     def __init__(
         self,
@@ -32,43 +41,53 @@ class Augmenter:
         normal_means: np.ndarray,
         upright: bool,
     ) -> None:
-        self.drift, self.upright = settings.drift, upright
+        self.drift, self.upright, self.projection = settings.drift, upright, basis.projection
         self.shift = 0.125 if optics.pictures else 0.0
+        self.stained = optics.pictures and basis.projection.shape == (3, 3) and not upright
         self.lamp = settings.drift * lamp_shapes(optics.bands.axis) @ basis.projection
         # Thickness scales absorbance about bare glass, which is known only for transmittance.
-        self.glass = -basis.mean @ basis.projection * (optics.quantity == "transmittance")
+        glass = -np.log1p(optics.flare) - basis.mean
+        self.glass = glass @ basis.projection * (optics.quantity == "transmittance")
         self.patients = normal_means - normal_means.mean(axis=0)
 
-    def spectral(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """A gain, (slide, 1), and an offset, (slide, component), for `count` slides."""
-        gain = np.exp(rng.normal(0, THICKNESS_PER_DRIFT * self.drift, (count, 1)))
-        offset = (1 - gain) * self.glass + rng.standard_normal((count, 2)) @ self.lamp
+    def spectral(self, dice: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A gain, (bag, 1) or (bag, 3, 3), and an offset, (bag, component), from (bag, DICE)."""
+        normal = ndtri(dice[:, PIECE_DICE + 1 :])
+        gain = np.exp(THICKNESS_PER_DRIFT * self.drift * normal[:, :1])
+        offset = normal[:, 1:3] @ self.lamp
         if self.drift:  # how normal slides differ from one another cannot mean disease
-            offset += rng.normal(0, 0.5, (count, 1)) * rng.choice(self.patients, count)
-        return gain, offset
+            patients = (dice[:, PIECE_DICE] * len(self.patients)).astype(int)
+            offset += 0.5 * normal[:, 3:4] * self.patients[patients]
+        if not self.stained:
+            return gain, offset + (1 - gain) * self.glass
+        amounts = gain * np.exp(STAIN_PER_DRIFT * self.drift * normal[:, 4:7])
+        hues = rgb_from_hed + HUE_PER_DRIFT * self.drift * normal[:, 7:].reshape(-1, 3, 3)
+        mixing = np.linalg.solve(self.projection, hed_from_rgb * amounts[:, None]) @ hues
+        gain = mixing @ self.projection
+        return gain, offset + self.glass - self.glass @ gain
 
     def apply(
-        self, stack: Tensor, gain: np.ndarray, offset: np.ndarray, rng: np.random.Generator
+        self, stack: Tensor, gain: np.ndarray, offset: np.ndarray, dice: np.ndarray
     ) -> Tensor:
         """Vary float16 pieces, (piece, y, x, component), and return them as float32."""
         count, height, width, _ = stack.shape
-        rows = self._moved(count, height, rng, flip=not self.upright)
-        places = (np.arange(count)[:, None, None] * height + rows[:, :, None]) * width
-        places = places + self._moved(count, width, rng, flip=True)[:, None, :]
+        rows = self._moved(height, dice[:, 0], (dice[:, 1] < 0.5) & (not self.upright))
+        columns = self._moved(width, dice[:, 2], dice[:, 3] < 0.5)
+        down, across = rows * width, columns
         if not self.upright and height == width:
-            turned = rng.random(count) < 0.5
-            places[turned] = places[turned].transpose(0, 2, 1)
-        moved = stack.flatten(0, 2).index_select(
-            0, torch.from_numpy(places.ravel()).to(stack.device)
-        )
-        stack = moved.view(stack.shape).float()
-        return stack.mul_(stack.new_tensor(gain)[:, None, None]).add_(
-            stack.new_tensor(offset)[:, None, None]
-        )
+            turned = dice[:, 4:5] < 0.5
+            down, across = np.where(turned, across, down), np.where(turned, down, across)
+        down = down + np.arange(count)[:, None] * height * width
+        first, second = (torch.from_numpy(own).to(stack.device) for own in (down, across))
+        moved = stack.flatten(0, 2).index_select(0, (first[:, :, None] + second[:, None]).flatten())
+        pixels = moved.view(count, height * width, -1).float()
+        scale = pixels.new_tensor(gain)
+        pixels = pixels @ scale if self.stained else pixels.mul_(scale[:, None])
+        return pixels.add_(pixels.new_tensor(offset)[:, None]).view(stack.shape)
 
-    def _moved(self, count: int, side: int, rng: np.random.Generator, *, flip: bool) -> np.ndarray:
+    def _moved(self, side: int, dice: np.ndarray, flipped: np.ndarray) -> np.ndarray:
         """(piece, side): places along one axis after a shift, mirrored at the ends, and a flip."""
         reach = min(max(1, int(self.shift * side)), side - 1)
-        places = np.abs(np.arange(side) + rng.integers(-reach, reach + 1, (count, 1)))
-        places = side - 1 - np.abs(side - 1 - places)
-        return np.where(flip & (rng.random((count, 1)) < 0.5), places[:, ::-1], places)
+        shifts = (dice * (2 * reach + 1)).astype(int) - reach
+        places = side - 1 - np.abs(side - 1 - np.abs(np.arange(side) + shifts[:, None]))
+        return np.where(flipped[:, None], places[:, ::-1], places)

@@ -1,5 +1,6 @@
 """From training and validation slides to a model: basis, cache, fits and cuts."""
 
+import copy
 import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,11 +11,13 @@ from lightning_fabric import Fabric
 from safetensors.numpy import load_file, save
 from torch.nn import functional as F
 
+from napari_mshan.diagnosis.pipeline import diagnose
 from napari_mshan.evaluation.metrics import auc
 from napari_mshan.io.tables import write_table
 from napari_mshan.io.writing import write_whole
 from napari_mshan.models.architectures import build_network
 from napari_mshan.models.decision import Decision
+from napari_mshan.models.devices import Budget
 from napari_mshan.models.model import Card, Model
 from napari_mshan.models.network import Network
 from napari_mshan.models.projector import Projector
@@ -26,6 +29,7 @@ from napari_mshan.spectra.domain import Domain, Figures, Limits
 from napari_mshan.training.augmentation import Augmenter, is_upright
 from napari_mshan.training.batches import TrainingSet
 from napari_mshan.training.cache import Cache
+from napari_mshan.training.first_scores import first_scores
 from napari_mshan.training.loop import Fit, predict
 from napari_mshan.training.processes import share_of
 from napari_mshan.training.schedule import Epoch, Schedule
@@ -69,8 +73,11 @@ class Builder:
         self.folder = job.run.work / name
         study, fabric = job.study, job.fabric
         self.basis, self.domain = self._spectra(self.folder / "spectra.safetensors")
-        projector = Projector(study.optics, job.settings, self.basis).to(fabric.device)
-        self.cache = Cache(self.folder / "cache", study.slides, projector, self.domain)
+        budget = Budget.of(fabric.device)
+        projector = Projector(study.optics, job.settings, self.basis, budget.values)
+        self.cache = Cache(
+            self.folder / "cache", study.samples, projector.to(fabric.device), self.domain, budget
+        )
         for index in counted(share_of(self.known.tolist(), fabric), "Caching slides", job.progress):
             self.cache.fill(index)
         fabric.barrier()
@@ -87,6 +94,8 @@ class Builder:
             network = build_network(job.settings, self.cache.components, len(job.study.classes))
         data = TrainingSet(self.cache, train, labels, augmenter, network.tile)
         self._initialise(network, data)
+        if job.study.optics.pictures and any(phase.prior for phase in network.phases()):
+            data.prior = first_scores(data, job.settings.seed)
         schedule = Schedule(
             job.settings, len(train), job.fits * data.pixels_per_epoch if network.tile else 0
         )
@@ -102,12 +111,25 @@ class Builder:
             network, self.cache, indices.tolist(), len(self.job.study.classes), self.job.fabric
         ).numpy()
 
+    def held_out(self, network: Network, indices: np.ndarray) -> np.ndarray:
+        """Logits to calibrate on. A whole scan peaks higher than its sample, so it is read."""
+        study, logits = self.job.study, self.logits(network, indices)
+        sampled = [len(study.samples[i].fields) < len(study.slides[i].fields) for i in indices]
+        if any(sampled):
+            model = self.model(copy.deepcopy(network), logits, study.labels[indices])
+            for place in counted(
+                np.flatnonzero(sampled).tolist(), "Calibrating", self.job.progress
+            ):
+                slide, device = study.slides[indices[place]], str(self.job.fabric.device)
+                logits[place] = diagnose(slide, model, device=device).logits
+        return logits
+
     def model(self, network: Network, logits: np.ndarray, labels: np.ndarray) -> Model:
         """The model of a network, calibrated on held-out `logits`."""
         study, settings, parent = self.job.study, self.job.settings, self.job.parent
         decision = Decision.fit(logits, labels, settings.sensitivity)
         separation = float(auc(labels > 0, 1 - decision.probabilities(logits)[:, 0]))
-        seen = {f.fingerprint for index in self.known for f in study.slides[index].fields}
+        seen = {own for index in self.known for own in study.slides[index].fingerprints}
         card = Card(
             # A path could name a person or a machine, and a model file is meant to be shared.
             settings=settings.model_copy(update={"start_from": None}),
@@ -133,7 +155,7 @@ class Builder:
     def _spectra(self, path: Path) -> tuple[Basis, Domain]:
         job = self.job
         if job.fabric.is_global_zero and not path.exists():
-            slides = [job.study.slides[index] for index in self.train]
+            slides = [job.study.samples[index] for index in self.train]
             parts = fit_spectra(
                 slides, job.study.optics, job.settings, job.parent, job.fabric.device, job.progress
             )

@@ -11,8 +11,11 @@ import numpy as np
 from napari_mshan.evaluation.confounds import illumination
 from napari_mshan.io.slide import Slide
 from napari_mshan.io.writing import replacing, write_whole
-from napari_mshan.models.projector import Projector
-from napari_mshan.spectra.domain import Domain, Figures
+from napari_mshan.models.devices import Budget
+from napari_mshan.models.parts import Part, parts_of
+from napari_mshan.models.projector import Bundle, Projector
+from napari_mshan.models.workers import in_parallel
+from napari_mshan.spectra.domain import Domain, FieldFigures, Figures
 
 MAPPED_SLIDES = 180
 """Each holds a file open, and macOS allows 256."""
@@ -29,9 +32,15 @@ class Cache:
     """Holds no values in memory: a slide is mapped when it is asked for."""
 
     def __init__(
-        self, folder: Path, slides: Sequence[Slide], projector: Projector, domain: Domain
+        self,
+        folder: Path,
+        slides: Sequence[Slide],
+        projector: Projector,
+        domain: Domain,
+        budget: Budget,
     ) -> None:
         self.folder, self.slides, self.projector, self.domain = folder, slides, projector, domain
+        self.budget = budget
         self.components = projector.projection.shape[1]
         self.fields = lru_cache(MAPPED_SLIDES)(self._map)
 
@@ -39,22 +48,32 @@ class Cache:
         """Read a slide once, for its components and its figures, unless that was done."""
         if self._path(index, "json").exists():
             return
-        slide, measured, samples, totals = self.slides[index], [], [], []
+        slide, projector, budget = self.slides[index], self.projector, self.budget
+
+        def project(part: Part) -> tuple[np.ndarray, np.ndarray, list[FieldFigures], np.ndarray]:
+            bundle = Bundle(*slide.fields[part.fields])
+            components = projector(bundle, part.rows)
+            halves = components.clamp(-LARGEST, LARGEST).half().cpu().numpy()
+            rows = components.mean(2).cpu().numpy()
+            return halves, rows, projector.figures(bundle, self.domain), projector.spectra(bundle)
+
+        parts = list(parts_of(slide.fields, projector, budget.pixels, whole=True))
+        measured, samples, means, slopes = [], [], [], []
         with replacing(self._path(index, "f16")) as partial, partial.open("wb") as file:
-            for field in slide.fields:
-                components, sample = self.projector(field)
-                file.write(components.clamp(-LARGEST, LARGEST).half().cpu().numpy().data)
-                measured.append(self.domain.measure(field, sample))
+            for halves, rows, figures, sample in in_parallel(
+                project, parts, budget.workers, budget.device
+            ):
+                file.write(halves.data)
+                measured += figures
                 samples.append(sample)
-                totals.append(components.mean(1).cpu().numpy())
+                means += list(rows.mean(axis=1))
+                slopes += list(np.linspace(1, -1, rows.shape[1]) @ rows / rows.shape[1])
         facts = {
             "figures": Figures.of(measured),
-            "mean": np.mean([rows.mean(axis=0) for rows in totals], axis=0).tolist(),
-            "slope": np.mean(
-                [np.linspace(1, -1, len(rows)) @ rows / len(rows) for rows in totals], axis=0
-            ).tolist(),
+            "mean": np.mean(means, axis=0).tolist(),
+            "slope": np.mean(slopes, axis=0).tolist(),
             "illumination": illumination(
-                slide, np.concatenate(samples), self.projector.bands, self.domain
+                slide, np.concatenate(samples), projector.bands, self.domain
             ),
         }
         write_whole(self._path(index, "json"), json.dumps(facts))

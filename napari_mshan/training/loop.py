@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from torch.nn import functional as F
 from napari_mshan.errors import InputError
 from napari_mshan.evaluation.metrics import auc
 from napari_mshan.models.network import Network, Phase, log_odds
+from napari_mshan.training.augmentation import roll
 from napari_mshan.training.batches import TrainingSet, embed
 from napari_mshan.training.cache import Cache
 from napari_mshan.training.checkpoint import State
@@ -19,6 +21,10 @@ from napari_mshan.training.processes import share_of, sum_gradients, summed
 from napari_mshan.training.schedule import Epoch, Schedule
 
 RESCORE_EVERY = 2
+PRIOR_UNTIL, PRIOR_WEIGHT = 0.3, 0.5
+"""A prior alone labels tiles for this share of training; then it has this weight."""
+PRIOR_RIPE = 0.43
+"""With a prior, pseudo-labels start as sure as they would otherwise be at this share."""
 TILE_BATCH_PIXELS, TILE_BATCH = 65_536, (16, 64)
 GRADIENT_LIMIT = 2.0
 
@@ -30,7 +36,8 @@ def predict(
     """Logits of whole cached slides, (slide, class)."""
     logits = torch.zeros(len(indices), classes)
     for place in share_of(range(len(indices)), fabric):
-        logits[place] = network.eval().slide_logits(embed(network, cache.fields(indices[place])))
+        tiles = embed(network.eval(), cache.fields(indices[place]), cache.budget)
+        logits[place] = network.slide_logits(tiles)
     return summed(logits, fabric)
 
 
@@ -52,7 +59,7 @@ class Fit:
             checkpoint,
         )
         self.settings = settings = network.settings
-        self.schedule = schedule
+        self.schedule, self.halvings = schedule, 0
         self.phases = network.phases()
         optimisers: list[torch.optim.Optimizer] = [
             torch.optim.AdamW(phase.parameters, weight_decay=settings.weight_decay, fused=True)
@@ -103,68 +110,107 @@ class Fit:
         progress, losses = number / self.schedule.epochs, []
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(self.settings.seed * 100_003 + number)
-            rng = np.random.default_rng([self.settings.seed, number, 1 + self.fabric.global_rank])
+            rng = np.random.default_rng([self.settings.seed, number])
             due = [
                 (p, o)
                 for p, o in zip(self.phases, self.state.optimisers, strict=True)
                 if p.span[0] <= progress < p.span[1]
             ]
-            # The paper relabels after every pass of the teacher; otherwise scores may age a little.
-            fresh = self.settings.preset == "paper" or number % RESCORE_EVERY == 0
             scorer = next((phase for phase, _ in due if phase.targets), due[0][0])
             for phase, optimiser in due:
-                if phase is scorer and fresh:
-                    self._rescore(phase, first=number == 0, rng=rng)
-                if phase.targets:
-                    slides = torch.from_numpy(self.data.slide_of)
-                    labels = torch.from_numpy(self.data.labels)[slides]
-                    self.data.targets = phase.targets(self.data.scores, labels, slides, progress)
+                if phase is scorer:
+                    self._relabel(phase, number)
                 losses.append(self._phase(phase, optimiser, number, rng))
         return losses[0]
 
-    def _rescore(self, phase: Phase, first: bool, rng: np.random.Generator) -> None:
-        data = self.data
-        slides = data.larger_than(0 if phase.targets else data.room).tolist()
-        if slides:
-            scores = summed(
-                data.score(self.network.eval(), share_of(slides, self.fabric), rng), self.fabric
-            )
-            data.scores.lerp_(scores, 1 if first or self.settings.preset == "paper" else 0.6)
+    def _relabel(self, phase: Phase, epoch: int) -> None:
+        data, progress = self.data, epoch / self.schedule.epochs
+        if data.prior is not None and progress < PRIOR_UNTIL:
+            data.scores.copy_(data.prior)
+        # The paper relabels after every pass of the teacher; otherwise scores may age a little.
+        elif self.settings.preset == "paper" or epoch % RESCORE_EVERY == 0:
+            self._rescore(phase, epoch)
+        if phase.targets:
+            slides = torch.from_numpy(data.slide_of)
+            labels, scores = torch.from_numpy(data.labels)[slides], data.scores
+            if data.prior is not None:  # a second opinion, which has learnt no tile by heart
+                scores, progress = (
+                    scores + PRIOR_WEIGHT * scores.std(0) * data.prior,
+                    max(progress, PRIOR_RIPE),
+                )
+            data.targets = phase.targets(scores, labels, slides, progress)
+
+    def _rescore(self, phase: Phase, epoch: int) -> None:
+        data, scores = self.data, torch.zeros_like(self.data.scores)
+        for numbers in share_of(
+            data.batches_to_score(0 if phase.targets else data.room), self.fabric
+        ):
+            rng = np.random.default_rng([self.settings.seed, epoch, 1 + numbers[0]])
+            scores[numbers] = data.score(self.network.eval(), numbers, rng)
+        memory = 0.4 * bool(epoch and self.settings.preset != "paper")
+        data.scores.lerp_(summed(scores, self.fabric), 1 - memory)
 
     def _phase(
         self, phase: Phase, optimiser: torch.optim.Optimizer, epoch: int, rng: np.random.Generator
     ) -> float:
         settings, fabric, data = self.settings, self.fabric, self.data
-        shared = np.random.default_rng([settings.seed, epoch])
-        bags, size = data.bags(phase.bag_size or data.room, shared), settings.batch_size
         if phase.batches == "tiles":
-            bags = list(shared.permutation(np.concatenate(bags))[:, None])
+            bags = list(rng.permutation(np.concatenate(data.bags(data.tile_room, rng)))[:, None])
             size = int(np.clip(TILE_BATCH_PIXELS / data.piece_pixels, *TILE_BATCH))
             bags = bags[: len(bags) // size * size or None]  # a short batch would upset BatchNorm
+        else:
+            bags, size = data.bags(phase.bag_size or data.room, rng), settings.batch_size
         self.network.train(phase.own_statistics)
         total = torch.zeros((), device=fabric.device)
         for start in range(0, len(bags), size * settings.accumulation):
             step = bags[start : start + size * settings.accumulation]
             within = (start + len(step) / 2) / len(bags)
-            own = share_of(step, fabric)
-            self.network.zero_grad()
-            for part in (own[i : i + size] for i in range(0, len(own), size)):
-                batch = self.data.batch(
-                    part, (epoch + within) / self.schedule.epochs, fabric.device, rng
-                )
-                with torch.autocast("cuda", torch.bfloat16, enabled=self.half):
-                    loss = phase.loss(batch)
-                fabric.backward(loss * len(part) / len(step))
-                total += loss.detach() * len(part)
+            dice, progress = (
+                roll(len(step), max(map(len, step)), rng),
+                (epoch + within) / self.schedule.epochs,
+            )
+            total += self._gradients(phase, step, dice, size, progress)
             sum_gradients(phase.parameters, fabric)
             torch.nn.utils.clip_grad_norm_(
                 phase.parameters, GRADIENT_LIMIT, foreach=fabric.device.type != "mps"
             )
-            optimiser.param_groups[0]["lr"] = phase.rate * self.schedule.rate(
-                self.state.history, within
-            )
+            rate = self.schedule.rate(self.state.history, within)
+            optimiser.param_groups[0]["lr"] = phase.rate * rate
             optimiser.step()
         return float(summed(total, fabric)) / len(bags)
+
+    def _gradients(
+        self, phase: Phase, step: list[np.ndarray], dice: np.ndarray, size: int, progress: float
+    ) -> torch.Tensor:
+        """Accumulate this process's share of a step, and return its summed loss.
+
+        If a GPU's memory runs out, the step is taken again in smaller batches.
+        """
+        while True:
+            fitting = max(1, size >> self.halvings)
+            with suppress(torch.OutOfMemoryError):
+                return self._accumulate(phase, step, dice, fitting, progress)
+            if fitting == 1:
+                raise InputError(
+                    "The GPU has too little free memory for a slide. Train on the CPU."
+                )
+            self.halvings += 1
+
+    def _accumulate(
+        self, phase: Phase, step: list[np.ndarray], dice: np.ndarray, size: int, progress: float
+    ) -> torch.Tensor:
+        self.network.zero_grad()
+        own, total = (
+            share_of(range(len(step)), self.fabric),
+            torch.zeros((), device=self.fabric.device),
+        )
+        for part in (list(own[i : i + size]) for i in range(0, len(own), size)):
+            batch = self.data.batch([step[i] for i in part], dice[part], progress)
+            with torch.autocast("cuda", torch.bfloat16, enabled=self.half):
+                loss = phase.loss(batch)
+            self.fabric.backward(loss * len(part) / len(step))
+            total += loss.detach() * len(part)
+        return total
 
     def _validation(self, logits: torch.Tensor, labels: np.ndarray) -> tuple[float, float, float]:
         """The loss, with the classes weighted evenly, the AUC and the accuracy."""

@@ -52,13 +52,13 @@ def one_split(job: Job, folds: list[np.ndarray]) -> Outcome:
     train, val = study.where("train"), study.where("val")
     builder = Builder(job, FINAL, train, val)
     logits = [
-        builder.logits(builder.fit(f"inner {number}", np.setdiff1d(train, held)), held)
+        builder.held_out(builder.fit(f"inner {number}", np.setdiff1d(train, held)), held)
         for number, held in enumerate(folds, 1)
     ]
     network = builder.fit(FINAL, train)
     held_out = np.concatenate([*folds, val])
     model = builder.model(
-        network, np.concatenate([*logits, builder.logits(network, val)]), study.labels[held_out]
+        network, np.concatenate([*logits, builder.held_out(network, val)]), study.labels[held_out]
     )
     source = "validation and out-of-fold training" if folds else "validation"
     return Outcome(
@@ -119,7 +119,7 @@ def _fold(job: Job, name: str, held: np.ndarray) -> list[tuple[list[float], str]
         train, val = study.divide(np.setdiff1d(study.development, held), TRAIN_AND_VAL)
         builder = Builder(job, name, train, val)
         network = builder.fit(name, train)
-        model = builder.model(network, builder.logits(network, val), study.labels[val])
+        model = builder.model(network, builder.held_out(network, val), study.labels[val])
         if job.fabric.is_global_zero:
             found = []
             for index in counted(held.tolist(), f"Diagnosing {name}", job.progress):

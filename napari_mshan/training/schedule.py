@@ -10,7 +10,7 @@ import numpy as np
 from napari_mshan.settings import Settings
 
 PLANNED_STEPS, FEWEST_EPOCHS, MOST_EPOCHS = 800, 24, 150
-TILE_BUDGET, TILE_EPOCHS = 3.5e11, (6, 40)
+TILE_BUDGET, TILE_EPOCHS = 1.8e11, (5, 40)
 """For networks of tiles: the pixels that a run sees, times the encoder's width squared."""
 TOLERANCE = 0.03
 PLATEAU_EPOCHS, PLATEAU_FACTOR = 10, 0.5

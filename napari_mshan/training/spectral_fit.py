@@ -8,6 +8,7 @@ import torch
 
 from napari_mshan.io.slide import Slide
 from napari_mshan.models.model import Model
+from napari_mshan.models.parts import bundles_of, spread_bundles
 from napari_mshan.models.projector import Projector
 from napari_mshan.progress import Progress, counted
 from napari_mshan.settings import Settings
@@ -28,12 +29,12 @@ def fit_spectra(
     device: torch.device,
     progress: Progress,
 ) -> tuple[Basis, Domain]:
-    """Statistics come from a few rows of every field; only the search reads whole slides."""
+    """Statistics come from a few rows of some fields; only the search reads whole slides."""
     reader = Projector(optics, settings).to(device)
     samples = (
-        reader.sample(f)
+        reader.spectra(bundle)
         for slide in counted(slides, "Sampling spectra", progress)
-        for f in slide.fields
+        for bundle in spread_bundles(slide, reader)
     )
     statistics = PixelStatistics(samples, settings.drift * lamp_shapes(optics.bands.axis))
     domain = Domain(statistics.mean, statistics.whitening)
@@ -43,7 +44,11 @@ def fit_spectra(
     order = np.random.default_rng(settings.seed).permutation(len(slides))
     searched = [slides[i] for i in order[: max(1, len(slides) * SEARCH_PIXELS // pixels)]]
     grids = (
-        (reader.coarse(field, SEARCH_CELL) for field in slide.fields)
+        (
+            grid
+            for own in bundles_of(slide.fields, reader)
+            for grid in reader.coarse(own, SEARCH_CELL)
+        )
         for slide in counted(searched, "Searching for rare spectra", progress)
     )
     basis = statistics.reduced(grids, settings.components)

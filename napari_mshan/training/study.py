@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from napari_mshan.errors import InputError
 from napari_mshan.io.cohort import Cohort, Row, read_cohort
 from napari_mshan.io.labels import order_classes
-from napari_mshan.io.slide import Slide, StrPath
+from napari_mshan.io.slide import Slide, StrPath, spread
 from napari_mshan.progress import Progress, silent
 from napari_mshan.settings import Settings
 from napari_mshan.spectra.optics import Optics, common_optics
@@ -22,6 +22,8 @@ class Study:
     cohort: Cohort
     slides: list[Slide]
     """One for each row."""
+    samples: list[Slide]
+    """What training reads of each: all of it, but for a large scan."""
     classes: list[str]
     optics: Optics
     splits: np.ndarray
@@ -83,6 +85,11 @@ def prepare(table: StrPath, settings: Settings, progress: Progress = silent) -> 
     """Open and check every slide, and raise one error that lists every problem."""
     cohort = read_cohort(table)
     opened, problems = cohort.open_all(settings.pixel_size, progress)
+    for row, slide in opened.items():
+        try:
+            opened[row] = slide.at(settings.resolution)
+        except InputError as error:
+            problems.append(f"row {row.line}: {error}")
     classes = []
     try:
         labels = [row.label for row in cohort.rows if row.label]
@@ -97,7 +104,12 @@ def prepare(table: StrPath, settings: Settings, progress: Progress = silent) -> 
     optics, faults = common_optics({f"row {row.line}": opened[row] for row in ordered}, settings)
     if problems or faults or optics is None:
         raise cohort.refusal(problems + faults)
-    return Study(cohort, list(opened.values()), classes, optics, splits, settings.seed)
+    slides = list(opened.values())
+    samples = [
+        replace(own, fields=spread(own.fields, settings.scan_tiles)) if own.scan else own
+        for own in slides
+    ]
+    return Study(cohort, slides, samples, classes, optics, splits, settings.seed)
 
 
 def _divide(rows: Sequence[Row], shares: Sequence[float], seed: int) -> np.ndarray:

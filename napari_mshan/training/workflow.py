@@ -15,6 +15,7 @@ from napari_mshan.evaluation.report import write_report
 from napari_mshan.evaluation.tester import EXPLAINED_SLIDES, Tester
 from napari_mshan.io.slide import StrPath
 from napari_mshan.io.writing import require_space
+from napari_mshan.models.devices import releasing
 from napari_mshan.models.model import Model
 from napari_mshan.models.projector import Projector
 from napari_mshan.presets import for_pictures
@@ -52,15 +53,8 @@ def train(
     settings, parent = ledger.settle(run, options, resume)
     study = prepare(cohort, settings, progress)
     if study.optics.pictures and not (parent or run.record.exists()):
-        side = int(
-            np.median(
-                [
-                    max(field.shape[1:])
-                    for i in study.where("train")
-                    for field in study.slides[i].fields
-                ]
-            )
-        )
+        fields = (field for i in study.where("train") for field in study.slides[i].kinds)
+        side = int(np.median([max(field.shape[1:]) for field in fields]))
         settings = make_settings(**for_pictures(settings.arch, settings.preset, side) | options)
     if parent:
         _check_parent(study, settings, parent)
@@ -68,7 +62,7 @@ def train(
     if not finished:
         _check_space(run, study, settings)
     fabric.barrier()
-    with ledger.locked(run) if first else nullcontext():
+    with releasing(), ledger.locked(run) if first else nullcontext():
         if first:
             ledger.begin(run, study, settings, folds)
         fabric.barrier()
@@ -110,7 +104,7 @@ def _check_space(run: Run, study: Study, settings: Settings) -> None:
         )
     cached = study.development if settings.folds else study.where("train", "val")
     needed = bytes_needed(
-        (study.slides[i] for i in cached), Projector(study.optics, settings), components
+        (study.samples[i] for i in cached), Projector(study.optics, settings), components
     )
     written = sum(path.stat().st_size for path in run.work.glob("*/cache/[0-9]*"))
     require_space(run.folder, needed - written + SPARE_BYTES, "the training cache")

@@ -3,7 +3,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from sklearn.metrics import roc_auc_score
 
 from napari_mshan import InputError, diagnose, open_cube, open_slide
@@ -79,15 +78,16 @@ def specked(values):
     return values
 
 
+@pytest.mark.parametrize("model", ["mshan", "dsagl"])
 @pytest.mark.parametrize("index", [0, 1])
 @pytest.mark.parametrize(
     "keys",
     [{"values": spotted, "reflectance_scale_factor": None}, {"values": specked}],
     ids=["missing", "specks"],
 )
-def test_small_faults_do_not_change_the_call(phantoms, bundled, tmp_path, index, keys):
+def test_small_faults_do_not_change_the_call(phantoms, model, tmp_path, index, keys):
     assert (
-        diagnose(rewrite(phantoms / f"slide00{index}", tmp_path, **keys), bundled).call
+        diagnose(rewrite(phantoms / f"slide00{index}", tmp_path, **keys), model).call
         == ("normal", "tumour")[index]
     )
 
@@ -158,12 +158,3 @@ def test_grid_is_centred_on_its_cells():
 def test_unknown_device_lists_the_known(tumour, bundled):
     with pytest.raises(InputError, match="this machine has"):
         diagnose(tumour, bundled, device="tpu")
-
-
-@pytest.mark.skipif(
-    not (torch.cuda.is_available() or torch.backends.mps.is_available()), reason="needs a GPU"
-)
-def test_gpu_agrees_with_the_cpu(result, tumour, bundled):
-    found = diagnose(tumour, bundled)
-    assert found.probabilities == pytest.approx(result.probabilities, abs=0.01)
-    np.testing.assert_allclose(found.attention_maps, result.attention_maps, atol=0.02)

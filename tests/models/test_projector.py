@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 from napari_mshan import open_slide
-from napari_mshan.models import projector
+from napari_mshan.models.projector import Bundle, Projector
 from napari_mshan.settings import Settings
 from napari_mshan.spectra.basis import Basis
 from napari_mshan.spectra.optics import Optics
-from tests.making import write_cube
+from tests.making import rewrite, write_cube
 
 RNG = np.random.default_rng(0)
 NM = np.linspace(400, 700, 7)
@@ -24,14 +24,12 @@ def expected(transmittance):
 
 
 def project(path, **settings):
-    return projector.Projector(OPTICS, Settings(**settings), BASIS)(
-        open_slide(path).fields[0]
-    ).components.numpy()
+    reader = Projector(OPTICS, Settings(**settings), BASIS, strip_values=300)
+    return reader(Bundle(*open_slide(path).fields)).numpy().squeeze()
 
 
 @pytest.mark.parametrize("white_lines", [1, 11])
-def test_matches_the_formula_across_strips(tmp_path, monkeypatch, white_lines):
-    monkeypatch.setitem(projector.STRIP_VALUES, "cpu", 300)
+def test_matches_the_formula_across_strips(tmp_path, white_lines):
     white = RNG.integers(3000, 4000, (7, white_lines, 9)).astype("<u2")
     for name, values in (("a", RAW), ("white", white), ("dark", np.full((7, 2, 9), 90, "<u2"))):
         write_cube(tmp_path / name, values, NM)
@@ -55,3 +53,29 @@ def test_missing_band_is_interpolated_and_missing_pixel_is_average_tissue(tmp_pa
         tmp_path / "a", values, NM, reflectance_scale_factor=4000, data_ignore_value=-9999
     )
     np.testing.assert_allclose(project(header), clean, atol=1e-4)
+
+
+def test_bundled_fields_and_chosen_rows_match_the_formula(tmp_path):
+    cubes = [RAW, RAW[:, ::-1], RAW[::-1]]
+    for number, values in enumerate(cubes):
+        write_cube(tmp_path / f"{number}", values, NM, reflectance_scale_factor=4000)
+    wanted = np.array([expected(values / 4000) for values in cubes])
+    np.testing.assert_allclose(project(tmp_path), wanted, atol=1e-4)
+    rows = Projector(OPTICS, Settings()).absorbance(Bundle(*open_slide(tmp_path).fields), [5, 1])
+    np.testing.assert_allclose(
+        (rows.numpy() - BASIS.mean) @ BASIS.projection, wanted[:, [5, 1]], atol=1e-4
+    )
+
+
+def test_a_hot_sensor_element_is_mended_and_nothing_else_changes(normal, bundled, tmp_path):
+    def striped(values):
+        values[45, :, 20] = 65535
+        return values
+
+    reader = Projector(bundled.card.optics, bundled.card.settings, bundled.basis)
+    clean, hot = (
+        reader(Bundle(open_slide(path).fields[0]))[0].numpy()
+        for path in (normal, rewrite(normal, tmp_path, striped))
+    )
+    np.testing.assert_allclose(np.delete(hot, 10, 1), np.delete(clean, 10, 1), atol=1e-3)
+    assert np.abs(hot[:, 10] - clean[:, 10]).mean() < 1.5

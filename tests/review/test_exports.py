@@ -7,10 +7,10 @@ import tifffile
 from matplotlib.path import Path as Polygon
 from typer.testing import CliRunner
 
-from napari_mshan import diagnose
+from napari_mshan import diagnose, open_slide
 from napari_mshan.cli.app import app
 from napari_mshan.diagnosis.hotspots import find_hotspots
-from napari_mshan.diagnosis.maps import Grid
+from napari_mshan.diagnosis.maps import FieldMaps, Grid
 from napari_mshan.review.exports import export_slide
 from napari_mshan.review.fonts import printable
 from napari_mshan.review.store import SignOff
@@ -37,10 +37,11 @@ def test_outlines_and_maps_lie_on_the_evidence(tumour, bundled, tmp_path):
     assert len(re.findall(rb"/Type /Page\b", (folder / "report.pdf").read_bytes())) == 1
 
 
-def test_a_ring_keeps_its_hole_and_the_stronger_spot_comes_first():
+def test_a_ring_keeps_its_hole_and_the_stronger_spot_comes_first(normal):
     values = np.full((9, 9), -1.0)
     values[1:6, 1:6], values[3, 3], values[8, 8] = 1, -1, 5
-    corner, ring = find_hotspots([Grid(values, 4, (range(36), range(36)), (36, 36))], 0)
+    grid = Grid(values, 4, (range(36), range(36)), (36, 36))
+    corner, ring = find_hotspots(FieldMaps(open_slide(normal / "field01.hdr"), [grid]), 0)
     assert (corner.centre, len(corner.outline), len(ring.outline)) == ((34, 34), 1, 2)
     assert (ring.outline[0].min(), ring.outline[0].max()) == (4, 24)
 

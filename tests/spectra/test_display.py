@@ -1,14 +1,16 @@
 import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
 
 from napari_mshan import open_slide
-from napari_mshan.spectra.display import Display
+from napari_mshan.spectra.display import Display, mosaic
 from tests.making import rewrite
 
 
 def test_unstained_tissue_fills_the_range(tumour):
     display = Display(open_slide(tumour))
     assert np.abs(display.wavelengths[list(display.default_rgb)] - (640, 550, 460)).max() <= 2.5
-    tissue = display.rgb()[np.isfinite(display.band(0))]
+    tissue = np.asarray(display.rgb())[np.isfinite(display.bands[0])]
     assert np.ptp(np.percentile(tissue, (1, 99))) > 140
 
 
@@ -28,5 +30,17 @@ def test_missing_values_do_not_blacken_the_picture(tumour, tmp_path):
         return values
 
     slide = open_slide(rewrite(tumour, tmp_path, spoil, reflectance_scale_factor=None))
-    clean = Display(open_slide(tumour)).rgb()[5:91, :70].astype(int)
+    clean = np.asarray(Display(open_slide(tumour)).rgb()[5:91, :70], int)
     assert np.abs(Display(slide).rgb()[5:91, :70] - clean).mean() < 10
+
+
+@given(st.lists(st.slices(160), min_size=2, max_size=2), st.integers(0, 127))
+def test_any_window_of_the_bands_is_that_of_the_mosaic(tumour, window, band):
+    slide, window = (
+        open_slide(tumour),
+        tuple(slice(s.start, s.stop, abs(s.step or 1)) for s in window),
+    )
+    whole = mosaic(slide, [field.data[band] / 10000 for field in slide.fields], np.nan)
+    np.testing.assert_allclose(
+        Display(slide).bands[band, 3:, 5:][window], whole[3:, 5:][window], rtol=1e-6
+    )

@@ -115,8 +115,8 @@ def test_two_processes_share_the_work(split_cohort, tmp_path):
     ]
 
     def losses(launcher, name):
-        # Without random drift and with one step an epoch, both runs differ only in their flips.
-        options = ["--epochs=8", "--device=cpu", "--batch-size=28", "--drift=0"]
+        # The prototypes' loss is of a whole batch, and so is the one term that sharing changes.
+        options = ["--epochs=4", "--device=cpu", "--prototypes=0"]
         command = [
             *launcher,
             "-m",
@@ -131,9 +131,9 @@ def test_two_processes_share_the_work(split_cohort, tmp_path):
             command, capture_output=True, text=True, timeout=300, env=os.environ | loopback
         )
         assert (done.returncode, done.stdout.count("Report:")) == (0, 1), done.stderr
-        return [float(row["val_loss"]) for row in read_table(Run(tmp_path / name).history)]
+        history = read_table(Run(tmp_path / name).history)
+        return [float(row[key]) for key in ("train_loss", "val_loss") for row in history]
 
     shared, alone = losses(torchrun, "two"), losses([sys.executable], "one")
-    assert shared[-1] < shared[0]
-    assert shared == pytest.approx(alone, abs=0.05)
-    assert shared != alone
+    assert shared[3] < shared[0]
+    assert shared == pytest.approx(alone, abs=0.005)

@@ -1,0 +1,107 @@
+import json
+
+import numpy as np
+import openslide
+import pytest
+import tifffile
+
+from napari_mshan import diagnose, load_model, open_slide, train
+from napari_mshan.review.exports import export_slide
+from napari_mshan.review.packing import pack, unpack
+from napari_mshan.settings import Settings
+from napari_mshan.training import builder
+from napari_mshan.training.study import prepare
+from tests.making import rows_of, write_rows
+from tests.scans import simulated_scan, write_scan
+
+PLACES = [(0, 0), (0, 1), (1, 1), (2, 2), (2, 3)]
+
+
+@pytest.fixture(scope="module")
+def result(large_scan, scan_run):
+    return diagnose(large_scan, scan_run)
+
+
+def test_the_tumour_tiles_are_one_hotspot_in_the_file_s_coordinates(result, tmp_path):
+    assert result.headline == "Tumour found in the 49 tiles of tissue scanned"
+    top = {result.slide.fields[index].origin for index in result.ranking[:2]}
+    assert top == {(5 * 224, 7 * 224), (5 * 224, 8 * 224)}
+    assert result.evidence_maps[0].shape == (224, 224)
+    folder = export_slide(tmp_path, result.slide, result)
+    (feature,) = json.loads((folder / "outlines.geojson").read_text())["features"]
+    ring = np.array(feature["geometry"]["coordinates"][0])
+    np.testing.assert_allclose(
+        [ring.min(0), ring.max(0)], 224 * np.array([[7, 5], [9, 6]]), atol=33
+    )
+    with tifffile.TiffFile(folder / "maps.ome.tif") as file:
+        assert 'PhysicalSizeX="16.0"' in file.ome_metadata
+        assert (file.asarray()[0, 35:42, 49:63] > 0).mean() > 0.9
+
+
+def test_glass_is_in_no_hotspot_at_any_threshold(result):
+    (everything,) = result.hotspots(-100)
+    np.testing.assert_array_equal(everything.box, [(2 * 224, 3 * 224), (7 * 224, 7 * 224)])
+
+
+def test_another_magnification_is_rescaled_unless_it_lacks_the_detail(scan_run, tmp_path):
+    picture, model = simulated_scan(50, PLACES, [(2, 2)]), load_model(scan_run)
+    usual = diagnose(write_scan(tmp_path / "20x.tif", picture), model)
+    path = write_scan(tmp_path / "40x.tif", picture.repeat(2, 0).repeat(2, 1), 0.25)
+    opened = open_slide(path, resolution=2)
+    finer = diagnose(opened, model)
+    assert (model.card.optics.pixel_size, usual.call, finer.call) == (0.5, "tumour", "tumour")
+    np.testing.assert_allclose(finer.field_scores, usual.field_scores, atol=0.5)
+    np.testing.assert_allclose(
+        finer.hotspots()[0].box, np.multiply(usual.hotspots()[0].box, 2), atol=64
+    )
+    np.testing.assert_allclose(
+        unpack(pack(finer), opened, model).evidence_maps, finer.evidence_maps, atol=0.01
+    )
+    coarse = diagnose(write_scan(tmp_path / "5x.tif", picture[::4, ::4].repeat(3, 1), 2), model)
+    assert (coarse.call, "another magnification" in coarse.reasons[0]) == (None, True)
+
+
+def test_cubes_and_scans_get_no_call_from_each_other_s_models(
+    large_scan, scan_run, tumour, bundled
+):
+    for slide, model, cause in (
+        (large_scan, bundled, "colour scan"),
+        (tumour, scan_run, "is hyperspectral"),
+    ):
+        found = diagnose(slide, model)
+        assert (found.call, found.probabilities, cause in found.reasons[0]) == (None, None, True)
+
+
+def test_a_little_ink_is_borne_and_another_stain_is_not(scan_run, tmp_path):
+    places = [(row, column) for row in range(5) for column in range(5)]
+    picture = simulated_scan(51, places, grid=(5, 5))
+    inked = picture.copy()
+    inked[:224, :224] = (40, 200, 90)
+    assert diagnose(write_scan(tmp_path / "a.tif", inked), scan_run).valid
+    assert not diagnose(write_scan(tmp_path / "b.tif", picture[..., [1, 0, 2]]), scan_run).valid
+
+
+def test_the_label_picture_is_never_read(real_data, scan_run, tmp_path, monkeypatch):
+    monkeypatch.delattr(openslide.OpenSlide, "associated_images")
+    monkeypatch.delattr(openslide.AbstractSlide, "associated_images")
+    found = diagnose(real_data / "wsi/cmu_small_region.svs", scan_run)
+    assert (export_slide(tmp_path, found.slide, found) / "report.pdf").exists()
+
+
+def test_training_samples_a_large_scan_and_calibrates_on_all_of_it(
+    scan_cohort, large_scan, tmp_path, monkeypatch
+):
+    rows = [*rows_of(scan_cohort)[:6], (large_scan, 99, "tumour", "val")]
+    table = write_rows(tmp_path / "t.csv", rows, ("slide", "patient", "label", "split"))
+    study = prepare(table, Settings(scan_tiles=16))
+    assert [len(own.fields) for own in study.samples] == [4] * 6 + [13]
+    whole = []
+    monkeypatch.setattr(
+        builder,
+        "diagnose",
+        lambda slide, *rest, **keys: (
+            whole.append(len(slide.fields)) or diagnose(slide, *rest, **keys)
+        ),
+    )
+    run = train(table, tmp_path / "run", arch="dsagl", epochs=1, width=4, binning=4, scan_tiles=16)
+    assert (whole, diagnose(large_scan, run).seen_in_training) == ([49], True)

@@ -1,0 +1,73 @@
+import threading
+
+import numpy as np
+import pytest
+import torch
+
+from napari_mshan import InputError, diagnose, train
+from napari_mshan.io.tables import read_table
+from napari_mshan.models import devices
+from napari_mshan.models.devices import Budget, within_memory
+from napari_mshan.models.mshan import MSHAN
+from napari_mshan.models.workers import in_parallel
+
+CPU = torch.device("cpu")
+
+
+def test_answers_keep_their_order_and_work_stops_with_the_caller():
+    begun, before = [], torch.get_num_threads()
+    answers = in_parallel(lambda n: begun.append(n) or n * n, range(1000), 3, CPU)
+    assert [next(answers) for _ in range(5)] == [0, 1, 4, 9, 16]
+    answers.close()
+    assert len(begun) <= 5 + 2 * 3
+    later = []
+    thread = threading.Thread(target=lambda: later.append(torch.get_num_threads()))
+    thread.start()
+    thread.join()
+    assert [*later, torch.get_num_threads()] == [before, before]
+
+
+def test_the_answer_does_not_depend_on_how_the_work_is_cut(tumour, bundled, monkeypatch):
+    together = diagnose(tumour, bundled, device="cpu")
+    monkeypatch.setattr(Budget, "of", lambda device: Budget(device, 3, 1, 20_000))
+    apart = diagnose(tumour, bundled, device="cpu")
+    np.testing.assert_allclose(apart.field_scores, together.field_scores, atol=1e-3)
+    np.testing.assert_allclose(apart.evidence_maps, together.evidence_maps, atol=1e-2)
+
+
+def test_a_full_gpu_gets_smaller_batches_and_then_the_cpu(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (8 * 2**30, 8 * 2**30))
+    tried = []
+
+    def job(budget):
+        tried.append(budget)
+        if budget.device.type == "cuda":
+            raise torch.OutOfMemoryError
+        return "done"
+
+    assert within_memory(job, torch.device("cuda")) == "done"
+    assert [budget.device.type for budget in tried] == ["cuda", "cuda", "cpu"]
+    assert tried[1].pixels < tried[0].pixels
+    assert tried[0].workers * tried[0].pixels * devices.BYTES_A_PIXEL <= 2 * 2**30
+
+
+@pytest.mark.parametrize("fitting", [0, 3])
+def test_training_recovers_from_a_full_gpu_with_the_same_steps(
+    split_cohort, tmp_path, monkeypatch, fitting
+):
+    def losses(name):
+        run = train(split_cohort, tmp_path / name, epochs=2, prototypes=0, device="cpu")
+        return [float(row["val_loss"]) for row in read_table(run.history)]
+
+    def cramped(network, batch, loss=MSHAN.bag_loss):
+        if len(batch.labels) > fitting:
+            raise torch.OutOfMemoryError
+        return loss(network, batch)
+
+    roomy = fitting and losses("roomy")
+    monkeypatch.setattr(MSHAN, "bag_loss", cramped)
+    if fitting:
+        assert losses("cramped") == pytest.approx(roomy, abs=2e-3)
+    else:
+        with pytest.raises(InputError, match="too little free memory"):
+            losses("cramped")
