@@ -19,7 +19,7 @@ ROOT = Path(__file__).parents[1]
 # wide variation, small nests and, above all, blood vessels, whose strong spectra gave false peaks.
 RECIPE = Recipe(nuisance=1.5, vessels=250, nest_radius=(5, 16))
 # Under a wider background MS-HAN learns a nest's rim, and its map leaves the inside dark.
-RECIPES = {"mshan": RECIPE, "dsagl": replace(RECIPE, background=0.17)}
+RECIPES = {"mshan": RECIPE, "dsagl": replace(RECIPE, background=0.22)}
 EPOCHS = {"mshan": 30, "dsagl": 20}
 
 

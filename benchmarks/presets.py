@@ -24,10 +24,8 @@ def main(out):
     wrong = {}
     for preset in ("default", "paper"):
         run = train(table, out / preset, preset=preset, minutes=15)
-        predictions, history = (
-            Predictions.read(run.predictions, list(LABELS)),
-            read_table(run.history),
-        )
+        predictions = Predictions.read(run.predictions, list(LABELS))
+        history = read_table(run.history)
         wrong[preset] = (predictions.likeliest != predictions.labels).astype(int)
         print(
             f"{preset}: {wrong[preset].sum()} errors in 200 simulated slides, "

@@ -35,10 +35,8 @@ def instance_auc(cohort, run):
 
 def whole_bladder(run):
     """How well each map of the whole cube tells the model-labelled urothelium from stroma."""
-    result, regions = (
-        diagnose(DATA / "bladder/bladder.hdr", run),
-        imread(DATA / "bladder/regions.png"),
-    )
+    result = diagnose(DATA / "bladder/bladder.hdr", run)
+    regions = imread(DATA / "bladder/regions.png")
     sure = np.isin(regions, (STROMA, UROTHELIUM))
     print(f"the whole cube: {result.call} {result.reasons}")
     for name, (values,) in (
@@ -67,8 +65,8 @@ def main(arch, source, *options):
         )
         print(
             f"{arch} on {' '.join((source, *options))}: {instances}slide AUC "
-            f"{shown(figures['auc'])}; "
-            f"{figures['refused']} refused and {figures['close']} close of {figures['slides']}; "
+            f"{shown(figures['auc'])}; {figures['refused']} refused and {figures['close']} close "
+            f"of {figures['slides']}; "
             f"{seconds:.0f} s"
         )
         if source == "bladder":

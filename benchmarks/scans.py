@@ -32,10 +32,8 @@ def accuracy(folder):
     folder.mkdir(parents=True)
     rng, rows, truth = np.random.default_rng(1), [("slide", "patient", "label", "split")], {}
     for index, bag in enumerate(bags(1)):
-        name, places = (
-            f"{index}.tif",
-            [divmod(place, 6) for place in rng.permutation(30)[:12].tolist()],
-        )
+        name = f"{index}.tif"
+        places = [divmod(place, 6) for place in rng.permutation(30)[:12].tolist()]
         write_scan(folder / name, assembled(bag.fields, places, (5, 6)))
         rows.append((name, index, "tumour" if any(bag.positive) else "normal", bag.split))
         if bag.split == "test":
@@ -44,11 +42,9 @@ def accuracy(folder):
         csv.writer(file).writerows(rows)
     start = time.perf_counter()
     run = train(folder / "cohort.csv", folder / "run", arch="dsagl")
-    seconds, figures, model = (
-        time.perf_counter() - start,
-        run.read_metrics()["figures"],
-        load_model(run),
-    )
+    seconds = time.perf_counter() - start
+    figures = run.read_metrics()["figures"]
+    model = load_model(run)
     found = []
     for name, labels in truth.items():
         result = diagnose(folder / name, model)
@@ -61,8 +57,7 @@ def accuracy(folder):
     print(
         f"{figures['slides']} assembled test slides: slide AUC {shown(figures['auc'])}, tile AUC "
         f"{shown(tiles)}; {len(found)} of {12 * len(truth)} tiles found; {figures['refused']} "
-        "refused "
-        f"and {figures['close']} close; {seconds:.0f} s"
+        f"refused and {figures['close']} close; {seconds:.0f} s"
     )
 
 
@@ -89,10 +84,8 @@ def speed(folder):
         viewer, lambda: dock.session.open(path), lambda: not dock.session.opener.busy
     )
     show("First picture", seconds, None, cost.gigabytes, f"longest freeze {cost.freeze:.2f} s")
-    places, file = (
-        [tile.origin[::-1] for tile in open_slide(path).fields],
-        openslide.OpenSlide(path),
-    )
+    places = [tile.origin[::-1] for tile in open_slide(path).fields]
+    file = openslide.OpenSlide(path)
     with watched() as alone, ThreadPoolExecutor(torch.get_num_threads()) as pool:
         sum(pool.map(lambda place: file.read_region(place, 0, (TILE, TILE)).width, places))
     show(f"OpenSlide alone reads the {len(places):,} tiles, on every core", alone.seconds)

@@ -1,4 +1,4 @@
-"""What the commands share: options, progress on standard error, and one-line failures."""
+"""What the commands print: progress on standard error, tables and one-line failures."""
 
 import functools
 import json
@@ -7,38 +7,12 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 
 from napari_mshan.errors import InputError
 from napari_mshan.progress import Progress
-
-Device = Annotated[
-    str | None, typer.Option(help="cuda, cuda:N, mps or cpu. The default is the first found.")
-]
-PixelSize = Annotated[
-    float | None, typer.Option(help="Micrometres a pixel, in place of the header's.")
-]
-White = Annotated[Path | None, typer.Option(help="A white reference, in place of the one found.")]
-Dark = Annotated[Path | None, typer.Option(help="A dark reference, in place of the one found.")]
-BandAxis = Annotated[
-    str | None,
-    typer.Option(metavar="first|middle|last", help="For a bare array, where the bands are."),
-]
-Wavelengths = Annotated[
-    str | None, typer.Option(help="A file that lists nanometres, or FIRST:LAST for even steps.")
-]
-Scale = Annotated[float | None, typer.Option(help="The stored value of a transmittance of 1.")]
-OPENING = {
-    "pixel_size": PixelSize,
-    "white": White,
-    "dark": Dark,
-    "band_axis": BandAxis,
-    "wavelengths": Wavelengths,
-    "scale": Scale,
-}
 
 
 def complain(message: object) -> None:

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from napari_mshan.cli.console import Device, complain, reporting
-from napari_mshan.cli.options import with_opening
+from napari_mshan.cli.console import complain, reporting
+from napari_mshan.cli.options import Device, with_opening
 from napari_mshan.errors import InputError
 
 if TYPE_CHECKING:

@@ -2,14 +2,38 @@
 
 import inspect
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from napari_mshan.cli.console import OPENING
 from napari_mshan.settings import MAIN, Settings, kind_of
 
 Command = Callable[..., None]
+Device = Annotated[
+    str | None, typer.Option(help="cuda, cuda:N, mps or cpu. The default is the first found.")
+]
+PixelSize = Annotated[
+    float | None, typer.Option(help="Micrometres a pixel, in place of the header's.")
+]
+White = Annotated[Path | None, typer.Option(help="A white reference, in place of the one found.")]
+Dark = Annotated[Path | None, typer.Option(help="A dark reference, in place of the one found.")]
+BandAxis = Annotated[
+    str | None,
+    typer.Option(metavar="first|middle|last", help="For a bare array, where the bands are."),
+]
+Wavelengths = Annotated[
+    str | None, typer.Option(help="A file that lists nanometres, or FIRST:LAST for even steps.")
+]
+Scale = Annotated[float | None, typer.Option(help="The stored value of a transmittance of 1.")]
+OPENING = {
+    "pixel_size": PixelSize,
+    "white": White,
+    "dark": Dark,
+    "band_axis": BandAxis,
+    "wavelengths": Wavelengths,
+    "scale": Scale,
+}
 
 
 def with_settings(command: Command) -> Command:

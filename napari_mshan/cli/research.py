@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from napari_mshan.cli.console import Device, print_table, reporting
-from napari_mshan.cli.options import given, with_settings
+from napari_mshan.cli.console import print_table, reporting
+from napari_mshan.cli.options import Device, given, with_settings
 from napari_mshan.errors import InputError
 from napari_mshan.runs import Run
 
@@ -64,7 +64,7 @@ def bands(
 ) -> None:
     """Show which wavelengths a run's model uses, over its cohort."""
     from napari_mshan.evaluation.cohort_bands import cohort_bands
-    from napari_mshan.training.sweeps import fewer_bands
+    from napari_mshan.training.band_selection import fewer_bands
 
     folder = out or run / "bands"
     if select:

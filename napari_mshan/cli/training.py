@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
-from napari_mshan.cli.console import Device, print_table, reporting, reporting_to_parent
-from napari_mshan.cli.options import given, with_settings
+from napari_mshan.cli.console import print_table, reporting, reporting_to_parent
+from napari_mshan.cli.options import Device, given, with_settings
 from napari_mshan.errors import InputError
 from napari_mshan.evaluation.wording import sections
 from napari_mshan.runs import Run

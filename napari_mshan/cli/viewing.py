@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from napari_mshan.cli.console import Device, reporting
-from napari_mshan.cli.options import with_opening
+from napari_mshan.cli.console import reporting
+from napari_mshan.cli.options import Device, with_opening
 from napari_mshan.errors import InputError
 
 if TYPE_CHECKING:

@@ -56,9 +56,8 @@ def lamp_warning(features: np.ndarray, labels: np.ndarray, patients: Sequence[st
         surest = stats.mannwhitneyu(features[own], features[~own]).pvalue.min()
         if separation >= TELLING_AUC and surest * features.shape[1] < 2 * SIGNIFICANCE:
             return [
-                "The label can be told from the glass and references alone (AUC "
-                f"{separation:.2f}): "
-                "the lamp's level or tilt differs between the classes. The model may have learnt "
+                f"The label can be told from the glass and references alone (AUC {separation:.2f})"
+                ": the lamp's level or tilt differs between the classes. The model may have learnt "
                 "the illumination and not the tissue. Image both classes in the same sittings."
             ]
     return []

@@ -79,15 +79,11 @@ def _curves(
 def _region(result: Result) -> tuple[torch.Tensor, np.ndarray]:
     """Absorbance, (y, x, band), and evidence, (y, x), around the peak."""
     assert result.evidence_maps is not None
-    field, grid = (
-        result.slide.fields[result.ranking[0]],
-        result.evidence_maps.grids[result.ranking[0]],
-    )
+    field = result.slide.fields[result.ranking[0]]
+    grid = result.evidence_maps.grids[result.ranking[0]]
     projector = Projector(result.model.card.optics, result.model.card.settings)
-    cell, peak = (
-        int(grid.step) // projector.binning,
-        np.unravel_index(grid.values.argmax(), grid.values.shape),
-    )
+    cell = int(grid.step) // projector.binning
+    peak = np.unravel_index(grid.values.argmax(), grid.values.shape)
     rows, columns = (
         np.arange(side)[max(0, min(int(centre) * cell - REGION // 2, side - REGION)) :][:REGION]
         for centre, side in zip(peak, projector.grid_shape(field), strict=True)

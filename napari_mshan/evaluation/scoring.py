@@ -69,8 +69,7 @@ def evaluate(
     }:
         warnings.append(
             f"{len(shared)} patients have the identifier of a training patient. If they are the "
-            "same "
-            "people, these figures are too good."
+            "same people, these figures are too good."
         )
     tester = Tester(model, device)
     entries = [

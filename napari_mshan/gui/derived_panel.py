@@ -82,10 +82,8 @@ class DerivedPanel(Panel):
             )
 
     def _ratio(self) -> None:
-        name, (upper, lower) = (
-            " / ".join(box.currentText() for box in self.ratio),
-            (box.currentIndex() for box in self.ratio),
-        )
+        name = " / ".join(box.currentText() for box in self.ratio)
+        upper, lower = (box.currentIndex() for box in self.ratio)
         self._add(lambda meter, _: {name: meter.ratio(upper, lower)})
 
     def _components(self) -> None:

@@ -72,10 +72,8 @@ class ResultPanel(Panel):
             and result.band_attention is not None
         ):
             return
-        other, mark = (
-            rival(result, self.session.results.values()),
-            " (NOT VALID)" * (not result.valid),
-        )
+        other = rival(result, self.session.results.values())
+        mark = " (NOT VALID)" * (not result.valid)
         self.second_opinion.say(disagreement(result, other) if other else "")
         self.overlays[layers.DISAGREEMENT].setVisible(other is not None)
         self.overlays[layers.EVIDENCE].setChecked(True)

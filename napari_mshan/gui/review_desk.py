@@ -125,12 +125,10 @@ class ReviewDesk(QObject):
             self._seen.add(result.slide.fingerprint)
 
     def sign(self, decision: str | None, answers: dict[str, Any]) -> None:
-        slide, listing, result, store = (
-            self.session.slide,
-            self.current,
-            self.session.result,
-            self._store(),
-        )
+        slide = self.session.slide
+        listing = self.current
+        result = self.session.result
+        store = self._store()
         if not (slide and listing):
             return
         finding = self.table.findings.get(listing.path, Finding())

@@ -34,11 +34,9 @@ class SpectraDock(Dock):
         super().__init__(napari_viewer)
         session, self.runner = self.session, Runner(self)
         self.meter: Spectrometer | None = None
-        self.plot, self.hint, self.message = (
-            SpectraPlot(session.viewer),
-            Text(),
-            Text(style=WARNING),
-        )
+        self.plot = SpectraPlot(session.viewer)
+        self.hint = Text()
+        self.message = Text(style=WARNING)
         self.scale, self.scope = QComboBox(), QComboBox()
         self.scope_row = row("Attention in", self.scope)
         self.derived = DerivedPanel(session)
@@ -88,14 +86,10 @@ class SpectraDock(Dock):
         if not (meter and self.isVisible()):
             return
         scale: Scale = self.scale.currentText()
-        points, regions = (
-            pinned_points(session.stage),
-            drawn_regions(session.stage, meter.display.slide.shape),
-        )
-        result, scope = (
-            session.result if session.explained else None,
-            (self.scope.currentIndex(), self.scope.currentText()),
-        )
+        points = pinned_points(session.stage)
+        regions = drawn_regions(session.stage, meter.display.slide.shape)
+        result = session.result if session.explained else None
+        scope = (self.scope.currentIndex(), self.scope.currentText())
 
         def job(progress: Progress) -> tuple[list[Curve], tuple[float, float], Attention | None]:
             spectra = ((f"({x:.0f}, {y:.0f})", meter.at(y, x, scale)) for y, x in points)

@@ -31,11 +31,9 @@ class WorklistDock(Dock):
         self.memory = QSettings(
             str(default_store().with_suffix(".ini")), QSettings.Format.IniFormat
         )
-        self.form, self.model, self.blind = (
-            SignOffPanel(session),
-            ModelBox(self),
-            QCheckBox("Blind"),
-        )
+        self.form = SignOffPanel(session)
+        self.model = ModelBox(self)
+        self.blind = QCheckBox("Blind")
         self.blind.setToolTip("Hide the model's answer until you have given yours")
         self.model.addItem("no model", None)
         self.view = _table_view(desk)

@@ -4,7 +4,7 @@ import gzip
 import math
 import zlib
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -75,7 +75,8 @@ def open_envi(path: Path, folder: Folder | None = None) -> Cube:
     offset = header.whole("header offset", default=0)
     compressed = bool(header.whole("file compression", default=0))
     data = candidates[0].absolute()
-    _check_size(header, data, shape, dtype, interleave, offset, compressed)
+    layout = Layout(data, shape, dtype, interleave, offset, compressed)
+    layout.check_size(header)
 
     good = header.per_band("bbl", bands)
     if good is not None and not good.any():
@@ -93,7 +94,7 @@ def open_envi(path: Path, folder: Folder | None = None) -> Cube:
         name=Path(header_path.stem).stem if named_for_data else header_path.stem,
         shape=shape,
         dtype=dtype,
-        read=partial(_read, data, shape, dtype, interleave, offset, compressed),
+        read=layout.read,
         wavelengths=header.wavelengths(bands),
         bad_bands=() if good is None else tuple(np.flatnonzero(good == 0).tolist()),
         scale=scale,
@@ -112,27 +113,53 @@ def _dtype(header: Header) -> np.dtype:
     return np.dtype("<>"[order] + TYPES[code])
 
 
-def _check_size(
-    header: Header,
-    data: Path,
-    shape: tuple[int, int, int],
-    dtype: np.dtype,
-    interleave: str,
-    offset: int,
-    compressed: bool,
-) -> None:
-    """Allow only the surplus that cameras write: part of a row, or one whole frame."""
-    expected, row = offset + math.prod(shape) * dtype.itemsize, shape[2] * dtype.itemsize
-    frame = row * shape[0]
-    if compressed:
-        check_unpacked_size(data, expected)
-        found = len(_expand(data, expected + frame + 1))
-    else:
-        found = data.stat().st_size
-    surplus = found - expected
-    if not (0 <= surplus < row or (surplus == frame and interleave != "bsq")):
-        cause = "is cut short or its header is wrong" if surplus < 0 else "does not fit its header"
-        raise header.fault(f"{expected:,} bytes expected and {found:,} found: {data.name} {cause}")
+@dataclass(frozen=True)
+class Layout:
+    """How a header says that its data file is laid out."""
+
+    data: Path
+    shape: tuple[int, int, int]
+    dtype: np.dtype
+    interleave: str
+    offset: int
+    compressed: bool
+
+    def check_size(self, header: Header) -> None:
+        """Allow only the surplus that cameras write: part of a row, or one whole frame."""
+        expected, row = self._bytes, self.shape[2] * self.dtype.itemsize
+        if self.compressed:
+            check_unpacked_size(self.data, expected)
+        found = len(self._expanded()) if self.compressed else self.data.stat().st_size
+        surplus = found - expected
+        if not (0 <= surplus < row or (surplus == self._frame and self.interleave != "bsq")):
+            cause = (
+                "is cut short or its header is wrong" if surplus < 0 else "does not fit its header"
+            )
+            raise header.fault(
+                f"{expected:,} bytes expected and {found:,} found: {self.data.name} {cause}"
+            )
+
+    def read(self) -> np.ndarray:
+        axes, count = STORED_AXES[self.interleave], math.prod(self.shape)
+        try:
+            if self.compressed:
+                flat = np.frombuffer(self._expanded().data, self.dtype, count, self.offset)
+            else:
+                flat = np.asarray(np.memmap(self.data, self.dtype, "r", self.offset, count))
+        except ValueError as error:
+            raise InputError(f"{self.data}: the file has changed since it was opened") from error
+        return flat.reshape([self.shape[axis] for axis in axes]).transpose(np.argsort(axes))
+
+    @property
+    def _bytes(self) -> int:
+        return self.offset + math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def _frame(self) -> int:
+        return self.shape[0] * self.shape[2] * self.dtype.itemsize
+
+    def _expanded(self) -> np.ndarray:
+        return _expand(self.data, self._bytes + self._frame + 1)
 
 
 def _expand(data: Path, limit: int) -> np.ndarray:
@@ -146,23 +173,3 @@ def _expand(data: Path, limit: int) -> np.ndarray:
             raise InputError(f"{data}: the gzip data is damaged ({error})") from error
 
     return unpacked(data, decode, variant=limit)
-
-
-def _read(
-    data: Path,
-    shape: tuple[int, int, int],
-    dtype: np.dtype,
-    interleave: str,
-    offset: int,
-    compressed: bool,
-) -> np.ndarray:
-    axes, count = STORED_AXES[interleave], math.prod(shape)
-    try:
-        if compressed:
-            limit = offset + (count + shape[0] * shape[2]) * dtype.itemsize + 1
-            flat = np.frombuffer(_expand(data, limit).data, dtype, count, offset)
-        else:
-            flat = np.asarray(np.memmap(data, dtype, "r", offset, count))
-    except ValueError as error:
-        raise InputError(f"{data}: the file has changed since it was opened") from error
-    return flat.reshape([shape[axis] for axis in axes]).transpose(np.argsort(axes))

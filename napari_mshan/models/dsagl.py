@@ -4,9 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from napari_mshan.models.mamba import Mamba
 from napari_mshan.models.network import Batch, Encoding, Maps, Phase, Prediction, Tiles
 from napari_mshan.models.pseudo_labels import hybrid_loss, pseudo_labels
-from napari_mshan.models.scan import Mamba
 from napari_mshan.models.tiled import TiledNetwork, cell_evidence, convolutional_stem
 from napari_mshan.settings import Settings
 
@@ -72,7 +72,9 @@ class VSSMamba(nn.Module):
 def _halving(inputs: int, outputs: int, context: int) -> nn.Module:
     """Without context, a cell sees little beyond itself, and so evidence stays on its nest."""
     if context > 1:
-        return nn.Sequential(nn.Conv2d(inputs, outputs, 3, 2, 1, bias=False), nn.BatchNorm2d(outputs))
+        return nn.Sequential(
+            nn.Conv2d(inputs, outputs, 3, 2, 1, bias=False), nn.BatchNorm2d(outputs)
+        )
     mixing = nn.Conv2d(inputs, outputs, 1, bias=False)
     return nn.Sequential(nn.AvgPool2d(2, ceil_mode=True), mixing, nn.BatchNorm2d(outputs))
 
@@ -214,10 +216,8 @@ class DSAGL(TiledNetwork):
                 self.settings.mixup
             ):  # a blend cannot be learnt by heart, and nor can its wrong label
                 share = (self.settings.mixup * torch.rand(len(stack), 1)).to(stack.device)
-                stack, own = (
-                    stack.lerp(stack.roll(1, 0), share[..., None, None]),
-                    own.lerp(own.roll(1, 0), share),
-                )
+                stack = stack.lerp(stack.roll(1, 0), share[..., None, None])
+                own = own.lerp(own.roll(1, 0), share)
             scores.append(
                 self.student(
                     self.encoder(self.cut(self.pixels(stack))).mean((2, 3), keepdim=True)

@@ -15,7 +15,9 @@ def tile_starts(side: int, tile: int, count: int = 0) -> list[int]:
     return [index * (side - tile) // max(1, count - 1) for index in range(count)]
 
 
-def block(inputs: int, outputs: int, kernel: int = 3, *, stride: int = 1, pool: bool = False) -> nn.Sequential:
+def block(
+    inputs: int, outputs: int, kernel: int = 3, *, stride: int = 1, pool: bool = False
+) -> nn.Sequential:
     """Pooling before the normalisation quarters the work of what follows."""
     return nn.Sequential(
         nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False),
@@ -32,7 +34,9 @@ def convolutional_stem(inputs: int, width: int, tile: int, context: int = 3) -> 
     stages = [block(inputs, width, 2 * stride + 1, stride=stride, pool=True)]
     for _ in range(halvings - stride):
         stages.append(block(width if len(stages) == 1 else 2 * width, 2 * width, pool=True))
-    return nn.Sequential(*stages, block(width if len(stages) == 1 else 2 * width, 2 * width, min(context, 3)))
+    return nn.Sequential(
+        *stages, block(width if len(stages) == 1 else 2 * width, 2 * width, min(context, 3))
+    )
 
 
 def cell_evidence(cells: Tensor, tiles: Tensor) -> Tensor:

@@ -10,7 +10,9 @@ import numpy as np
 from scipy import fft, ndimage
 
 MATERIALS = ("collagen", "cytoplasm", "nuclei", "lipid", "blood", "scatter")
-COLLAGEN, CYTOPLASM, NUCLEI, LIPID, BLOOD, SCATTER = range(len(MATERIALS))
+COLLAGEN, CYTOPLASM, NUCLEI, SCATTER = map(
+    MATERIALS.index, ("collagen", "cytoplasm", "nuclei", "scatter")
+)
 
 
 @dataclass(frozen=True)

@@ -31,10 +31,8 @@ class Screener:
 
     def _diagnose(self, path: str, slide: Slide, progress: Progress) -> tuple[Result, Finding]:
         key = self._key(path, slide)  # taken first, so that a change meanwhile voids the result
-        result, normal = (
-            diagnose(slide, self.model, device=self.device, progress=progress),
-            self.model.classes[0],
-        )
+        result = diagnose(slide, self.model, device=self.device, progress=progress)
+        normal = self.model.classes[0]
         finding = Finding(
             slide.fingerprint,
             diagnosed=True,

@@ -95,10 +95,8 @@ class Spectrometer:
         live = np.isfinite(sample).mean(axis=1) > 0.5
         pixels = sample[live][:, np.isfinite(sample[live]).all(axis=0)].T
         found = PixelStatistics([pixels], np.zeros((1, live.sum())))
-        weights, centre = (
-            found.whitening[:, :count].T.astype(np.float32),
-            (found.mean @ found.whitening)[:count, None, None],
-        )
+        weights = found.whitening[:, :count].T.astype(np.float32)
+        centre = (found.mean @ found.whitening)[:count, None, None]
         return self._pictures(
             lambda block: np.tensordot(weights, block[live], 1) - centre, scale, progress
         )

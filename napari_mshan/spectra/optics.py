@@ -84,10 +84,8 @@ def common_optics(
                 f"no band is common to every slide and in range ({low:.0f} to {high:.0f} nm)"
             ]
         if settings.bands and len(wavelengths) > 1:
-            band_width, wanted = (
-                float(np.median(np.diff(wavelengths))),
-                np.array(settings.bands.split(","), float),
-            )
+            band_width = float(np.median(np.diff(wavelengths)))
+            wanted = np.array(settings.bands.split(","), float)
             distances = np.abs(wanted[:, None] - wavelengths)
             if (far := distances.min(axis=1) > band_width).any():
                 return None, [f"the slides have no band near {wanted[far][0]:g} nm"]

@@ -78,10 +78,8 @@ def pasted(pieces: Iterable[Piece], rows: range, columns: range, fill: float) ->
     """(y, x) float32: what the pieces hold at some rows and columns of the slide."""
     canvas = np.full((len(rows), len(columns)), fill, np.float32)
     for (top, left), (height, width), read in pieces:
-        (down, own_rows), (across, own_columns) = (
-            _overlap(rows, top, height),
-            _overlap(columns, left, width),
-        )
+        down, own_rows = _overlap(rows, top, height)
+        across, own_columns = _overlap(columns, left, width)
         if own_rows and own_columns:
             canvas[down, across] = read(own_rows, own_columns)
     return canvas

@@ -10,7 +10,7 @@ from napari_mshan.settings import Settings
 from napari_mshan.spectra.basis import Basis, lamp_shapes
 from napari_mshan.spectra.optics import Optics
 
-THICKNESS_PER_DRIFT, STAIN_PER_DRIFT, HUE_PER_DRIFT = 4.0, 7.0, 1.5
+THICKNESS_PER_DRIFT, STAIN_PER_DRIFT, HUE_PER_DRIFT = 4.0, 15.0, 4.0
 UPRIGHT_T = 6.0
 PIECE_DICE, DICE = 5, 22
 """Uniform numbers: the first few move a piece, and the rest of its first piece's vary a bag."""

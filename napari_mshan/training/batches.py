@@ -49,12 +49,10 @@ class TrainingSet:
         augmenter: Augmenter,
         tile: int | None,
     ) -> None:
-        self.cache, self.indices, self.labels, self.augmenter = (
-            cache,
-            indices,
-            labels[indices],
-            augmenter,
-        )
+        self.cache = cache
+        self.indices = indices
+        self.labels = labels[indices]
+        self.augmenter = augmenter
         counts = np.bincount(self.labels)
         self.weights = (len(indices) / (np.count_nonzero(counts) * counts[self.labels])).astype(
             np.float32

@@ -75,8 +75,7 @@ def begin(run: Run, study: Study, settings: Settings, folds: list[np.ndarray]) -
             changed = [name for name in before | stamps if before.get(name) != stamps.get(name)]
             raise InputError(
                 f"{run.folder}: {listed(changed) or 'the order of the rows'} changed after this "
-                "run "
-                "began, so its cache and checkpoints no longer fit the cohort; start a new run"
+                "run began, so its cache and checkpoints no longer fit the cohort; start a new run"
             )
     else:
         record = {

@@ -52,12 +52,10 @@ class Fit:
         fabric: Fabric,
         checkpoint: Path,
     ) -> None:
-        self.network, self.data, self.fabric, self.checkpoint = (
-            network.to(fabric.device),
-            data,
-            fabric,
-            checkpoint,
-        )
+        self.network = network.to(fabric.device)
+        self.data = data
+        self.fabric = fabric
+        self.checkpoint = checkpoint
         self.settings = settings = network.settings
         self.schedule, self.halvings = schedule, 0
         self.phases = network.phases()
@@ -134,10 +132,8 @@ class Fit:
             slides = torch.from_numpy(data.slide_of)
             labels, scores = torch.from_numpy(data.labels)[slides], data.scores
             if data.prior is not None:  # a second opinion, which has learnt no tile by heart
-                scores, progress = (
-                    scores + PRIOR_WEIGHT * scores.std(0) * data.prior,
-                    max(progress, PRIOR_RIPE),
-                )
+                scores = scores + PRIOR_WEIGHT * scores.std(0) * data.prior
+                progress = max(progress, PRIOR_RIPE)
             data.targets = phase.targets(scores, labels, slides, progress)
 
     def _rescore(self, phase: Phase, epoch: int) -> None:
@@ -165,10 +161,8 @@ class Fit:
         for start in range(0, len(bags), size * settings.accumulation):
             step = bags[start : start + size * settings.accumulation]
             within = (start + len(step) / 2) / len(bags)
-            dice, progress = (
-                roll(len(step), max(map(len, step)), rng),
-                (epoch + within) / self.schedule.epochs,
-            )
+            dice = roll(len(step), max(map(len, step)), rng)
+            progress = (epoch + within) / self.schedule.epochs
             total += self._gradients(phase, step, dice, size, progress)
             sum_gradients(phase.parameters, fabric)
             torch.nn.utils.clip_grad_norm_(
@@ -200,10 +194,8 @@ class Fit:
         self, phase: Phase, step: list[np.ndarray], dice: np.ndarray, size: int, progress: float
     ) -> torch.Tensor:
         self.network.zero_grad()
-        own, total = (
-            share_of(range(len(step)), self.fabric),
-            torch.zeros((), device=self.fabric.device),
-        )
+        own = share_of(range(len(step)), self.fabric)
+        total = torch.zeros((), device=self.fabric.device)
         for part in (list(own[i : i + size]) for i in range(0, len(own), size)):
             batch = self.data.batch([step[i] for i in part], dice[part], progress)
             with torch.autocast("cuda", torch.bfloat16, enabled=self.half):

@@ -106,8 +106,7 @@ def cross_validation(job: Job, folds: list[np.ndarray]) -> Outcome:
     model = builder.model(builder.fit(FINAL, train), logits[usable], labels[usable])
     method = (
         f"{len(folds)} folds by patient, each with its own basis and domain check, and calibrated "
-        "on "
-        "the other folds' predictions. The final model is calibrated on all of them"
+        "on the other folds' predictions. The final model is calibrated on all of them"
     )
     return Outcome(model, builder, entries, method)
 

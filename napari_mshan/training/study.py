@@ -72,8 +72,8 @@ class Study:
         counts = Counter(row.label for row in self.rows)
         return [
             f"{len(self.rows)} {'simulated ' * self.simulated}slides of "
-            f"{self.patients(everything)} "
-            f"patients, with {sum(len(slide.fields) for slide in self.slides)} fields",
+            f"{self.patients(everything)} patients, with "
+            f"{sum(len(slide.fields) for slide in self.slides)} fields",
             ", ".join(f"{name}: {counts[name]}" for name in self.classes)
             + f" (the normal class is {self.classes[0]})",
             f"{bands.count} bands{span}, as {self.optics.quantity}",

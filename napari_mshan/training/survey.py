@@ -21,8 +21,12 @@ from napari_mshan.training.batches import TrainingSet
 
 MOST_SLIDES, KEPT_WINDOWS = 200, 96
 CONVINCING_AUC = 0.8
-DIFFUSE_HANDICAP = 1.15
-"""A whole-slide mean must beat every window by this much, since it would miss a small nest."""
+DIFFUSE_HANDICAP = {"spectrum": 1.15, "texture": 0.9}
+"""A whole-slide mean must beat every window by this factor.
+
+It would miss a small nest of another spectrum. But a texture that it sees nearly as well as the
+best window does is everywhere, and that window has only fitted the training slides' noise.
+"""
 SPECTRAL_SIDES, TEXTURE_SIDES = (2, 4), (4, 8, 16)
 """Window sides to try, in cells."""
 
@@ -132,7 +136,7 @@ def _probes(
             positive, own = labels[pair] == label, np.stack(found)[pair]
             for reach, candidates, handicap in (
                 (side, own, 1),
-                (None, own[:, -1:], DIFFUSE_HANDICAP),
+                (None, own[:, -1:], DIFFUSE_HANDICAP[kind]),
             ):
                 direction, peaks, separation = _matched_filter(candidates, positive)
                 if auc(positive, peaks) >= CONVINCING_AUC:

@@ -114,10 +114,8 @@ def _finish(job: Job, outcome: Outcome) -> None:
     """Save the model, diagnose the test slides as any user would, and write the report."""
     study, model, known = job.study, outcome.model, outcome.builder.known
     model.save(job.run.model)
-    tester, unseen = (
-        Tester(model, str(job.fabric.device)),
-        np.setdiff1d(range(len(study.rows)), known).tolist(),
-    )
+    tester = Tester(model, str(job.fabric.device))
+    unseen = np.setdiff1d(range(len(study.rows)), known).tolist()
     tested = [
         tester.test(study.rows[i], study.slides[i])
         for i in counted(unseen, "Testing", job.progress)
@@ -135,8 +133,7 @@ def _finish(job: Job, outcome: Outcome) -> None:
     ):
         facts.append(
             f"Only {positives:.0f} held-out positive slides set the negative cut; it takes "
-            f"{enough} "
-            f"to vouch for a sensitivity of {sensitivity:.0%}"
+            f"{enough} to vouch for a sensitivity of {sensitivity:.0%}"
         )
     predictions = Predictions(study.classes, outcome.entries + tested)
     simulated = any(slide.simulated for slide in study.slides)

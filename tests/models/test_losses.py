@@ -6,9 +6,9 @@ import torch
 from mambapy.mamba import MambaBlock, MambaConfig
 
 from napari_mshan.models.architectures import build_network
+from napari_mshan.models.mamba import selective_scan
 from napari_mshan.models.network import Batch, Prediction
 from napari_mshan.models.pseudo_labels import hybrid_loss, posterior, pseudo_labels
-from napari_mshan.models.scan import selective_scan
 from napari_mshan.settings import Settings
 
 BATCH = Batch([], 0.0, torch.zeros(1, 1), torch.tensor([1]), torch.ones(1), torch.zeros(1, 1, 1))
@@ -61,10 +61,8 @@ def test_clam_s_instance_loss_takes_the_extremes_and_no_padding():
 
 
 def test_teacher_pools_by_softmax_under_binary_cross_entropy():
-    tiles, mask = (
-        torch.tensor([[[[0.0, 9], [math.log(3), 9]]]]),
-        torch.ones(1, 1, 2, dtype=torch.bool),
-    )
+    tiles = torch.tensor([[[[0.0, 9], [math.log(3), 9]]]])
+    mask = torch.ones(1, 1, 2, dtype=torch.bool)
     network = paper("dsagl")
     network.bags = lambda batch: (tiles, mask)
     assert network.teacher_loss(BATCH).item() == pytest.approx(math.log(1 + 3**-0.75))

@@ -33,10 +33,8 @@ def test_padding_and_order_change_nothing(case, classes):
     alone = net.slide_logits(tiles)
     assert alone.shape == (classes,)
     junk = torch.where(tiles.mask[..., None], tiles.values, 50)
-    values, mask = (
-        torch.cat([junk, 50 + junk]),
-        torch.cat([tiles.mask, ~tiles.mask.any(1, True).expand_as(tiles.mask)]),
-    )
+    values = torch.cat([junk, 50 + junk])
+    mask = torch.cat([tiles.mask, ~tiles.mask.any(1, True).expand_as(tiles.mask)])
     torch.testing.assert_close(net.slide_logits(Tiles(values, mask)), alone, atol=1e-4, rtol=1e-4)
     if "transmil" not in case:
         torch.testing.assert_close(

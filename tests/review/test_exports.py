@@ -21,10 +21,8 @@ from tests.making import rewrite
 def test_outlines_and_maps_lie_on_the_evidence(tumour, bundled, tmp_path):
     result = diagnose(tumour, bundled)
     signoff = SignOff("p", "f", "Иванова $x^$", "tumour", "李雷", "long " * 500)
-    folder, evidence = (
-        export_slide(tmp_path, result.slide, result, [signoff]),
-        mosaic(result.slide, result.evidence_maps),
-    )
+    folder = export_slide(tmp_path, result.slide, result, [signoff])
+    evidence = mosaic(result.slide, result.evidence_maps)
     np.testing.assert_array_equal(tifffile.imread(folder / "maps.ome.tif")[0], evidence)
     centres = np.indices(evidence.shape)[::-1].reshape(2, -1).T + 0.5
     inside = np.zeros(evidence.size, bool)

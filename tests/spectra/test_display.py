@@ -36,10 +36,8 @@ def test_missing_values_do_not_blacken_the_picture(tumour, tmp_path):
 
 @given(st.lists(st.slices(160), min_size=2, max_size=2), st.integers(0, 127))
 def test_any_window_of_the_bands_is_that_of_the_mosaic(tumour, window, band):
-    slide, window = (
-        open_slide(tumour),
-        tuple(slice(s.start, s.stop, abs(s.step or 1)) for s in window),
-    )
+    slide = open_slide(tumour)
+    window = tuple(slice(s.start, s.stop, abs(s.step or 1)) for s in window)
     whole = mosaic(slide, [field.data[band] / 10000 for field in slide.fields], np.nan)
     np.testing.assert_allclose(
         Display(slide).bands[band, 3:, 5:][window], whole[3:, 5:][window], rtol=1e-6

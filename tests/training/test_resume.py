@@ -57,10 +57,8 @@ def test_stopping_at_every_stage_of_a_cross_validation(cohort, tmp_path):
     for stop in stops:
         with pytest.raises(Interrupt):
             train(cohort, tmp_path / "broken", resume=True, progress=stop_at(*stop), **options)
-    resumed, unbroken = (
-        train(cohort, tmp_path / "broken", resume=True, device="cpu"),
-        train(cohort, tmp_path / "whole", **options),
-    )
+    resumed = train(cohort, tmp_path / "broken", resume=True, device="cpu")
+    unbroken = train(cohort, tmp_path / "whole", **options)
     assert resumed.model.read_bytes() == unbroken.model.read_bytes()
     assert resumed.predictions.read_bytes() == unbroken.predictions.read_bytes()
 

@@ -1,0 +1,119 @@
+"""Choosing a few bands on the training split, and what retraining on them costs."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from napari_mshan.diagnosis.pipeline import diagnose
+from napari_mshan.errors import InputError
+from napari_mshan.evaluation.cohort_bands import slides_of
+from napari_mshan.evaluation.wording import shown
+from napari_mshan.io.slide import StrPath
+from napari_mshan.io.tables import write_table
+from napari_mshan.io.writing import replacing
+from napari_mshan.models.model import load_model
+from napari_mshan.progress import Progress, counted, silent
+from napari_mshan.runs import Run
+from napari_mshan.training.sweeps import sweep
+
+RANKING_SLIDES = 40
+
+
+def rank_bands(
+    run: Run, count: int, cohort: StrPath | None, device: str | None, progress: Progress
+) -> list[int]:
+    """The model's bands, the most useful first, judged on its training slides alone.
+
+    Each step adds the band that most raises the detectability, `d @ inv(covariance) @ d`, of the
+    classes' spectral differences. So bands that cancel nuisance are picked beside the peaks.
+    """
+    model = load_model(run)
+    training = [
+        slide
+        for row, split, slide in slides_of(run, cohort)
+        if split == "train" and row.label != model.classes[0]
+    ]
+    if not training:
+        raise InputError(
+            f"{run.folder}: choosing bands needs a run with a training split, not --folds"
+        )
+    found: dict[str, list[np.ndarray]] = {}
+    for slide in counted(
+        training[:: -(-len(training) // RANKING_SLIDES)], "Ranking bands", progress
+    ):
+        if explainer := (result := diagnose(slide, model, device=device)).explainer:
+            found.setdefault(result.target, []).append(explainer.difference())
+    rest = np.array([np.mean(own, axis=0) for own in found.values()])
+    covariance = np.linalg.inv(model.domain.whitening @ model.domain.whitening.T)
+    chosen: list[int] = []
+    for _ in range(count):
+        gains = (rest**2).sum(axis=0) / np.diag(covariance).clip(1e-20)
+        gains[chosen] = -1
+        chosen.append(int(gains.argmax()))
+        explained = covariance[chosen[-1]] / covariance[chosen[-1], chosen[-1]]
+        rest = rest - np.outer(rest[:, chosen[-1]], explained)
+        covariance = covariance - np.outer(covariance[chosen[-1]], explained)
+    return chosen
+
+
+def fewer_bands(
+    run: Run,
+    counts: Sequence[int],
+    out: Path,
+    cohort: StrPath | None = None,
+    *,
+    device: str | None = None,
+    progress: Progress = silent,
+) -> list[list[str]]:
+    """Retrain on the best bands for each count; write and return accuracy against the count."""
+    record, model = run.read_record(), load_model(run)
+    if model.wavelengths is None or not all(
+        2 <= count < len(model.wavelengths) for count in counts
+    ):
+        raise InputError(
+            f"{run.folder}: choosing bands needs wavelengths, and counts from 2 to one fewer than "
+            "the model has"
+        )
+    if not run.read_metrics()["figures"]["slides"]:
+        raise InputError(f"{run.folder}: this run has no test slides to judge fewer bands on")
+    ranked, counts = rank_bands(run, max(counts), cohort, device, progress), sorted(set(counts))
+    lists = [
+        ",".join(f"{nm:g}" for nm in np.sort(model.wavelengths[ranked[:count]])) for count in counts
+    ]
+    variants = {f"{count}-bands": {"bands": own} for count, own in zip(counts, lists, strict=True)}
+    options = record["settings"] | {"start_from": None}
+    runs = [
+        *sweep(
+            cohort or record["cohort"], out, variants, device=device, progress=progress, **options
+        ),
+        run,
+    ]
+    counts = [*counts, len(model.wavelengths)]
+    found = [own.read_metrics()["figures"] for own in runs]
+
+    figure = Figure((6, 4), layout="constrained")
+    axes = figure.subplots()
+    scores = {
+        "AUC": [own["auc"] for own in found],
+        "Accuracy": [own["likeliest"]["accuracy"] for own in found],
+    }
+    for name, own in scores.items():
+        value, low, high = (
+            [np.nan if f is None else f[key] for f in own] for key in ("value", "low", "high")
+        )
+        axes.plot(counts, value, "o-", label=name)
+        axes.fill_between(counts, low, high, alpha=0.2)
+    slides = "Simulated test slides" if run.read_metrics()["simulated"] else "Test slides"
+    title = f"{slides}, with 95% intervals"
+    axes.set(xscale="log", xlabel="Bands", title=title)
+    axes.set_xticks(counts, list(map(str, counts)))
+    axes.minorticks_off()
+    axes.legend(frameon=False)
+    with replacing(out / "fewer-bands.png") as partial:
+        figure.savefig(partial, dpi=150)
+    columns = (map(str, counts), *(map(shown, own) for own in scores.values()), [*lists, "all"])
+    table = [["Bands", *scores, "Wavelengths (nm)"], *map(list, zip(*columns, strict=True))]
+    write_table(out / "fewer-bands.csv", table[0], table[1:])
+    return table
