@@ -45,7 +45,9 @@ class Hotspot:
             for s, side in zip(self.cells, self.grid.values.shape, strict=True)
         ]
         near = self.grid.values[tuple(np.s_[max(0, s.start - 1) : s.stop + 1] for s in self.cells)]
-        around = np.pad(near, padding, constant_values=below)
+        # Towards a scan's glass, which is 0, the outline then falls about on the tile's edge.
+        mirrored = 2 * self.threshold - self.grid.values[self.cells][self.inside].mean()
+        around = np.pad(np.where(near == 0, mirrored, near), padding, constant_values=below)
         values = np.where(np.pad(self.inside, 1), around, np.minimum(around, self.threshold - 1e-3))
         contours: Any = contour_generator(z=values, fill_type=FillType.OuterOffset)
         points, offsets = contours.filled(self.threshold, np.inf)

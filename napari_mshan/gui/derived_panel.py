@@ -31,9 +31,11 @@ class DerivedPanel(Panel):
         self.runner.busy_changed.connect(self.bar.set_busy)
         self.runner.progressed.connect(self.bar.advance)
         self.runner.failed.connect(self.message.say)
+        ratios = row("Ratio", self.ratio[0], "/", self.ratio[1], self.add_ratio)
+        ratios.layout().setStretch(4, 0)
         self.lay_out(
             row("RGB", *self.rgb),
-            row("Ratio", self.ratio[0], "/", self.ratio[1], self.add_ratio),
+            ratios,
             row(self.add_components, self.add_angle),
             self.bar,
             self.message,

@@ -61,7 +61,8 @@ def image_layer(display: Display, role: str, sheet: Sheet, **options: Any) -> La
 def slide_layers(slide: Slide) -> list[LayerData]:
     """The last is marked so: a slide becomes current once it has all of its layers."""
     display, _ = Display(slide), slide.fingerprint  # read now, while off the GUI thread
-    found = [image_layer(display, COLOUR, display.rgb(), contrast_limits=(0, 255))]
+    name = "Scan" if slide.scan else COLOUR
+    found = [image_layer(display, COLOUR, display.rgb(), name=name, contrast_limits=(0, 255))]
     if not slide.scan:
         limits = display.limits(display.default_rgb[1])
         found.append(

@@ -119,7 +119,7 @@ class Dock(QScrollArea):
         self.session = session_of(viewer)
         self.setWidgetResizable(True)
         self.setFrameShape(QFrame.Shape.NoFrame)
-        self.setMinimumWidth(330)
+        self.setMinimumWidth(356)
         self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Expanding)
 
     def lay_out(self, *parts: QWidget) -> None:

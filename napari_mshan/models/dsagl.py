@@ -1,5 +1,7 @@
 """DSAGL: a teacher and a student on one VSSMamba encoder."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -131,7 +133,7 @@ class DSAGL(TiledNetwork):
             features = (features + self.encoder(tiles.flip(3)).flip(3)) / 2
         teacher = self.teacher(features)
         cells = self.student(features) if self.student else teacher
-        scores, student = teacher.mean((2, 3)), cells.mean((2, 3))
+        scores, student = self._pooled(teacher), self._pooled(cells)
         if self.student and not self.literal:
             # A few hundred bag labels cannot train a scorer, but they can correct one.
             scores = student.detach() + CORRECTION * scores.tanh()
@@ -163,7 +165,7 @@ class DSAGL(TiledNetwork):
         cells = encoding.features
         bias = (self.student or self.teacher[1]).get_parameter("bias")[:, None, None]
         cam = (cells - bias).relu().amax(1, keepdim=True)
-        evidence = cell_evidence(cells, cells.mean((2, 3), keepdim=True))
+        evidence = cell_evidence(cells, self._pooled(cells)[..., None, None])
         return Maps(
             (self.paste(cam, encoding.shape)[:, 0] / 8).tanh(), self.paste(evidence, encoding.shape)
         )
@@ -218,11 +220,7 @@ class DSAGL(TiledNetwork):
                 share = (self.settings.mixup * torch.rand(len(stack), 1)).to(stack.device)
                 stack = stack.lerp(stack.roll(1, 0), share[..., None, None])
                 own = own.lerp(own.roll(1, 0), share)
-            scores.append(
-                self.student(
-                    self.encoder(self.cut(self.pixels(stack))).mean((2, 3), keepdim=True)
-                ).flatten(1)
-            )
+            scores.append(self._pooled(self.student(self.encoder(self.cut(self.pixels(stack))))))
             blends.append(own)
         return hybrid_loss(
             torch.cat(scores).float(), torch.cat(blends), self.settings
@@ -234,6 +232,15 @@ class DSAGL(TiledNetwork):
         return self._bag_loss(tiles, mask, batch) + hybrid_loss(
             student[present].float(), batch.targets[present], self.settings
         )
+
+    def _pooled(self, cells: Tensor) -> Tensor:
+        """A tile's scores from its cells', (N, K - 1, h, w).
+
+        A mean rewards the scan for spreading a small nest's score over its whole tile.
+        """
+        if self.settings.context > 1:
+            return cells.mean((2, 3))
+        return cells.logsumexp((2, 3)) - math.log(cells.shape[2] * cells.shape[3])
 
     def _bag_loss(self, tiles: Tensor, mask: Tensor, batch: Batch) -> Tensor:
         logits = self.classify(tiles, mask).logits

@@ -6,8 +6,8 @@ from torch.nn import functional as F
 
 OPAQUE = 2.5
 """The mean absorbance beyond which a pixel is dirt: no section passes under 8% of all light."""
-SPIKE = 10.0
-"""In median absolute deviations, of which noise passes 10 in one pixel out of ten billion."""
+SPIKE = 6.5
+"""In median absolute deviations. Noise passes it in one pixel of 100,000, which does no harm."""
 FEWEST_RIPPLE_BANDS = 24
 
 

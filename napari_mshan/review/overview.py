@@ -51,7 +51,7 @@ def draw_overview(axes: Axes, slide: Slide, rgb: Sheet, result: Result | None) -
             shown, ax=axes, shrink=0.5, ticks=(0, EVIDENCE_LIMITS[1]), fraction=0.04
         )
         bar.set_ticklabels(["none", "strong"])
-        bar.set_label("Evidence", labelpad=-22)
+        bar.ax.set_title("Evidence", fontsize=9, loc="left", pad=10)
 
 
 def frame(slide: Slide, spot: Hotspot, least: int = 96) -> tuple[np.ndarray, np.ndarray]:

@@ -81,6 +81,10 @@ class TrainingSet:
         seen = (5 * np.minimum(counts, self.tile_room) + counts) / 6
         return float(seen.sum() * self.piece_pixels)
 
+    def start_from(self, scores: torch.Tensor | None) -> None:
+        if scores is not None:
+            self.prior = (scores - scores.mean(0)) / (scores.std(0) + 1e-12)
+
     def batches_to_score(self, room: int) -> list[np.ndarray]:
         """The pieces of the slides that have more than `room`."""
         numbers = np.flatnonzero(np.diff(self.starts)[self.slide_of] > room)

@@ -35,7 +35,7 @@ from napari_mshan.training.processes import share_of
 from napari_mshan.training.schedule import Epoch, Schedule
 from napari_mshan.training.spectral_fit import fit_spectra
 from napari_mshan.training.study import Study
-from napari_mshan.training.survey import survey
+from napari_mshan.training.survey import lead_scores, survey
 
 FINAL = "final"
 
@@ -93,12 +93,19 @@ class Builder:
             torch.manual_seed(job.settings.seed)
             network = build_network(job.settings, self.cache.components, len(job.study.classes))
         data = TrainingSet(self.cache, train, labels, augmenter, network.tile)
-        self._initialise(network, data)
-        if job.study.optics.pictures and any(phase.prior for phase in network.phases()):
-            data.prior = first_scores(data, job.settings.seed)
-        schedule = Schedule(
-            job.settings, len(train), job.fits * data.pixels_per_epoch if network.tile else 0
-        )
+        hints = survey(data, self.basis) if network.stem else None
+        if job.parent:
+            self._inherit(network, job.parent)
+        elif hints:
+            network.prime(hints)
+        if any(phase.prior for phase in network.phases()):
+            if job.study.optics.pictures:
+                data.start_from(first_scores(data, job.settings.seed))
+            elif hints:
+                data.start_from(lead_scores(data, hints.leads))
+        pixels = job.fits * data.pixels_per_epoch if network.tile else 0
+        led = data.prior is not None and not job.study.optics.pictures
+        schedule = Schedule(job.settings, len(train), pixels, led)
         fit = Fit(network, data, schedule, job.fabric, self.folder / f"{name}.safetensors")
         return fit.run(
             lambda network: torch.from_numpy(self.logits(network, self.val)),
@@ -168,20 +175,14 @@ class Builder:
         domain = Domain(arrays.pop("centre"), arrays.pop("whitening"))
         return Basis(**arrays), domain
 
-    def _initialise(self, network: Network, data: TrainingSet) -> None:
-        job = self.job
-        if job.parent:
-            own = network.state_dict()
-            inherited = {
-                k: v for k, v in job.parent.network.state_dict().items() if v.shape == own[k].shape
-            }
-            if (
-                network.stem
-            ):  # the basis ends with the parent's channels: pass them straight through
-                learnt, width = len(network.stem.weight), len(network.stem.matrix)
-                through = F.pad(torch.eye(width), (self.cache.components - width, 0))
-                inherited["stem.weight"] = through[:learnt] + 0.02 * own["stem.weight"]
-                inherited["stem.fixed"] = through[learnt:]
-            network.load_state_dict(own | inherited)
-        elif network.stem:
-            network.prime(survey(data, self.basis))
+    def _inherit(self, network: Network, parent: Model) -> None:
+        own = network.state_dict()
+        inherited = {
+            k: v for k, v in parent.network.state_dict().items() if v.shape == own[k].shape
+        }
+        if network.stem:  # the basis ends with the parent's channels: pass them straight through
+            learnt, width = len(network.stem.weight), len(network.stem.matrix)
+            through = F.pad(torch.eye(width), (self.cache.components - width, 0))
+            inherited["stem.weight"] = through[:learnt] + 0.02 * own["stem.weight"]
+            inherited["stem.fixed"] = through[learnt:]
+        network.load_state_dict(own | inherited)

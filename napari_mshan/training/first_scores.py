@@ -96,7 +96,7 @@ def first_scores(data: TrainingSet, seed: int) -> Tensor | None:
     score(fitted, features)
     for pieces, tiles in data.plain(rest):
         score(pieces, (textons(tiles) - centre) * scale)
-    return scores / (scores.std(0) + 1e-12)
+    return scores
 
 
 def _class_weights(

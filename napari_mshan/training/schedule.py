@@ -32,6 +32,8 @@ class Schedule:
     slides: int
     tile_pixels: float = 0
     """For a network of tiles, the pixels in one epoch of each of the run's fits together."""
+    led: bool = False
+    """Whether a spectral lead labels its tiles. They are then right early, and later overfitted."""
 
     @property
     def epochs(self) -> int:
@@ -65,7 +67,8 @@ class Schedule:
         same reason the latest epoch wins among those that are nearly the best.
         """
         cosine = self.settings.schedule == "cosine"
-        settled = self.epochs * (0.85 if self.tile_pixels else 0.5)  # tile scores ripen later still
+        # Tile scores that begin from slides' labels ripen later still.
+        settled = self.epochs * (0.25 if self.led else 0.85 if self.tile_pixels else 0.5)
         first = min(int(settled) if cosine else 0, len(history) - 1)
         if self.settings.monitor == "accuracy":
             return first + int(np.nan_to_num([e.val_accuracy for e in history[first:]]).argmax())

@@ -76,6 +76,20 @@ def survey(data: TrainingSet, basis: Basis) -> Hints:
     return Hints(side, structure, texture[0].centre.float(), texture[0].whitening.float(), leads)
 
 
+def lead_scores(data: TrainingSet, leads: dict[int, Lead]) -> Tensor | None:
+    """(piece, K - 1): each piece's best window, if every class has a spectral lead."""
+    found = [lead for _, lead in sorted(leads.items()) if lead.kind == "spectrum"]
+    if len(found) < data.scores.shape[1]:
+        return None
+    scores = torch.empty_like(data.scores)
+    for numbers, pieces in data.plain(np.arange(len(scores))):
+        for column, lead in enumerate(found):
+            maps = F.conv2d(pieces, lead.weights[None, :, None, None])
+            window = [min(side, CELL * (lead.side or side)) for side in maps.shape[2:]]
+            scores[numbers, column] = F.avg_pool2d(maps, window, stride=1).amax((1, 2, 3))
+    return scores
+
+
 def _balanced(labels: np.ndarray, most: int) -> np.ndarray:
     groups = [np.flatnonzero(labels == label) for label in np.unique(labels)]
     return np.concatenate([own[:: -(-len(own) * len(groups) // most)] for own in groups])

@@ -1,4 +1,4 @@
-"""Cohorts of simulated colour patches, in which one patch in five of a positive slide is striped."""
+"""Cohorts of simulated colour patches. One in five of a positive slide is striped."""
 
 import numpy as np
 import pytest
@@ -25,7 +25,7 @@ def prior_of(tmp_path, monkeypatch, stripes):
     truth[1::2, :2] = True
     for (slide, number), striped in np.ndenumerate(truth):
         (tmp_path / f"{slide}").mkdir(exist_ok=True)
-        patch = rng.uniform(100, 180, 3) + rng.normal(0, 20, (16, 16 + number % 2, 3))
+        patch = rng.uniform(100, 180, 3) + rng.normal(0, 20, (16, 15 + number % 2, 3))
         patch[:, ::2] += stripes * striped
         Image.fromarray(patch.clip(0, 255).astype(np.uint8)).save(
             tmp_path / f"{slide}/{number}.png"

@@ -133,5 +133,5 @@ def test_two_processes_share_the_work(split_cohort, tmp_path):
         return [float(row[key]) for key in ("train_loss", "val_loss") for row in history]
 
     shared, alone = losses(torchrun, "two"), losses([sys.executable], "one")
-    assert shared[3] < shared[0]
+    assert shared[-1] < shared[4]  # the validation loss falls
     assert shared == pytest.approx(alone, abs=0.005)
