@@ -3,6 +3,7 @@
 xvfb-run python -m benchmarks.window SLIDE      `benchmarks.speed` runs this on its slide
 """
 
+import gc
 import sys
 import time
 from pathlib import Path
@@ -87,6 +88,8 @@ def main(slide):
     session, openings = dock.session, {}
     for turn in ("the window's first, warm", "a later one, warm", "cold"):
         if turn == "cold":
+            viewer.layers.clear()
+            gc.collect()  # a mapped file stays in the cache
             evict(slide)
         openings[turn] = first_picture(
             viewer, lambda: session.open(slide), lambda: not session.opener.busy

@@ -44,18 +44,24 @@ class MultiScale(nn.Module):
         self.narrow = settings.branch_width < 8
         self.norm = nn.Identity() if settings.tiled else nn.BatchNorm2d(width)
 
-    def forward(self, pixels: Tensor) -> Tensor:
+    def forward(self, pixels: Tensor, cell: int = 1) -> Tensor:
+        """The maps, averaged over squares of `cell`."""
         weights = [branch.get_parameter("weight") for branch in self.branches]
-        bias = torch.cat([branch.get_parameter("bias") for branch in self.branches])
-        reach = weights[-1].shape[-1] // 2
-        # Zero padding would draw an edge around every field, which reads as texture.
-        padded = F.pad(pixels, [reach] * 4, mode="replicate")
-        if self.narrow:  # one convolution of zero-padded kernels fills a processor's vectors
-            merged = torch.cat([F.pad(w, [reach - w.shape[-1] // 2] * 4) for w in weights])
-            return self.norm(F.conv2d(padded, merged, bias)).relu_()
-        trimmed = (F.pad(padded, [w.shape[-1] // 2 - reach] * 4) for w in weights)
-        maps = torch.cat([F.conv2d(x, w) for x, w in zip(trimmed, weights, strict=True)], dim=1)
-        return self.norm(maps + bias[:, None, None]).relu_()
+        biases: list[Tensor] = [branch.get_parameter("bias") for branch in self.branches]
+        # A pair of narrow branches, as one convolution, just fills a processor's vectors.
+        size, maps = 2 if self.narrow else 1, []
+        for start in range(0, len(weights), size):
+            own, reach = (
+                weights[start : start + size],
+                weights[start : start + size][-1].shape[-1] // 2,
+            )
+            kernels = torch.cat([F.pad(w, [reach - w.shape[-1] // 2] * 4) for w in own])
+            # Zero padding would draw an edge around every field, which reads as texture.
+            padded = F.pad(pixels, [reach] * 4, mode="replicate")
+            maps.append(F.conv2d(padded, kernels, torch.cat(biases[start : start + size])))
+        if cell > 1:
+            return torch.cat([local_means(own.relu_(), cell) for own in maps], dim=1)
+        return self.norm(torch.cat(maps, dim=1)).relu_()
 
 
 class DualAttention(nn.Module):
@@ -191,11 +197,8 @@ class MSHAN(Network):
         )
 
     def _features(self, pixels: Tensor) -> Tensor:
-        features = self.convolutions(
-            pixels[:, : self.inputs].contiguous(memory_format=torch.channels_last)
-        )
-        if self.scan:
-            features = local_means(features, CELL)
+        learnt = pixels[:, : self.inputs].contiguous(memory_format=torch.channels_last)
+        features = self.convolutions(learnt, CELL if self.scan else 1)
         if self.contrast:
             features = torch.cat([features, self.contrast(pixels[:, self.inputs :])], dim=1)
         return features

@@ -1,11 +1,13 @@
 """A slide as pictures: one band or pseudo-RGB, as a mosaic with good contrast."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
+from pathlib import Path
 
 import numpy as np
 
-from napari_mshan.errors import InputError
+from napari_mshan.errors import InputError, naming
 from napari_mshan.io.cube import Cube
 from napari_mshan.io.scan import Scan
 from napari_mshan.io.slide import Slide, spread
@@ -14,7 +16,7 @@ from napari_mshan.spectra.sheet import Sheet, as_slice, pasted
 
 RGB_NM = (640, 550, 460)
 CONTRAST_PERCENTILES = (0.2, 99.8)
-CONTRAST_FIELDS = 24
+CONTRAST_FIELDS, HELD_FIELDS = 24, 48
 
 
 def mosaic(slide: Slide, pictures: Iterable[np.ndarray], fill: float = 0) -> np.ndarray:
@@ -43,6 +45,7 @@ class Display:
     def __init__(self, slide: Slide) -> None:
         self.slide, first = slide, slide.fields[0]
         self._stored: dict[Cube, np.ndarray] = {}
+        self._maps: dict[Cube, tuple[object, Cube]] = {}
         self.count = len(first.bands)
         self.wavelengths = None if first.wavelengths is None else first.wavelengths[first.bands]
         for field in slide.kinds:
@@ -122,10 +125,26 @@ class Display:
     def _band(self, band: int, rows: range, columns: range) -> np.ndarray:
         def read(field: Cube, *window: range) -> np.ndarray:
             stored = self.stored_bands(field)[band]
-            return calibrated(field, np.s_[stored : stored + 1], *map(as_slice, window))[0]
+            return calibrated(
+                self._held(field), np.s_[stored : stored + 1], *map(as_slice, window)
+            )[0]
 
         pieces = ((field.origin, field.extent, partial(read, field)) for field in self.slide.fields)
         return pasted(pieces, rows, columns, np.nan)
+
+    def _held(self, field: Cube) -> Cube:
+        """The field, on one map of its file: mapping anew takes most of a band's time.
+
+        A map of a file that has since been cut short would crash the program, so it is dropped.
+        """
+        if len(self.slide.fields) > HELD_FIELDS:
+            return field
+        with naming(field.path):
+            version = [(own.st_size, own.st_mtime_ns) for own in map(Path.stat, field.files)]
+        if field not in self._maps or self._maps[field][0] != version:
+            data = field.data
+            self._maps[field] = version, replace(field, read=lambda: data)
+        return self._maps[field][1]
 
     def _informative(self) -> np.ndarray:
         """The bands that are neither missing nor constant in the first field."""

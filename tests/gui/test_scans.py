@@ -7,6 +7,7 @@ from tests.scans import simulated_scan, write_scan
 
 
 def test_evidence_is_drawn_on_the_tumour_at_two_levels(qtbot, viewer, dock, large_scan, scan_run):
+    viewer.window.resize(1500, 900)  # the canvas's size sets the level
     viewer.open(large_scan, plugin="napari-mshan")
     assert (names(viewer), viewer.layers[0].multiscale) == (["Scan"], True)
     assert viewer.canvas.overlays.scale_bar.visible

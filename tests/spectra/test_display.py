@@ -1,8 +1,9 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from napari_mshan import open_slide
+from napari_mshan import InputError, open_slide
 from napari_mshan.spectra.display import Display, mosaic
 from tests.making import rewrite
 
@@ -42,3 +43,11 @@ def test_any_window_of_the_bands_is_that_of_the_mosaic(tumour, window, band):
     np.testing.assert_allclose(
         Display(slide).bands[band, 3:, 5:][window], whole[3:, 5:][window], rtol=1e-6
     )
+
+
+def test_a_file_cut_short_while_it_is_shown_is_a_message(normal, tmp_path):
+    bands = Display(open_slide(rewrite(normal, tmp_path))).bands
+    assert np.isfinite(bands[5, 0, 0])
+    (tmp_path / "field01.raw").write_bytes(b"cut")
+    with pytest.raises(InputError, match=r"field01\.raw: the file has changed"):
+        np.asarray(bands[6])
