@@ -99,7 +99,7 @@ COHORTS: dict[str, Callable[[Path, int], Path]] = {
 
 def for_sweep(out: Path) -> Path:
     """Small and hard, so that architectures differ."""
-    recipe = Recipe(signature=0.009, nuisance=2, nest_radius=(6, 14))
+    recipe = Recipe(signature=0.005, nuisance=2, nest_radius=(6, 14))
     return with_splits(Phantom(200, 2, (64, 64), 300, recipe).write(out), 80, 20)
 
 

@@ -84,11 +84,13 @@ def each_frame(action, values):
 
 
 def main(slide):
+    for file in slide.iterdir():
+        file.read_bytes()  # into the page cache
     viewer, dock = started()
     session, openings = dock.session, {}
     for turn in ("the window's first, warm", "a later one, warm", "cold"):
         if turn == "cold":
-            viewer.layers.clear()
+            step(viewer.layers.clear)
             gc.collect()  # a mapped file stays in the cache
             evict(slide)
         openings[turn] = first_picture(

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from napari_mshan.evaluation.metrics import auc
+from napari_mshan.evaluation.confounds import beats_chance
 from napari_mshan.models.pseudo_labels import posterior
 from napari_mshan.models.tile_scan import local_contrast
 from napari_mshan.training.batches import TrainingSet
@@ -17,7 +17,7 @@ from napari_mshan.training.batches import TrainingSet
 FITTED_TILES, PATCH_TILES, PATCHES = 16_000, 400, 20_000
 FILTERS, KERNEL = 192, 5
 FOLDS, ROUNDS, RIDGE = 10, 4, 0.1
-CONVINCING_AUC = 0.65
+SIGNIFICANCE = 0.01
 
 
 class Textons:
@@ -115,7 +115,7 @@ def _class_weights(
     others = torch.from_numpy(folds[slides] != np.arange(FOLDS)[:, None]) & torch.from_numpy(
         mine | normal
     )
-    targets, separations = mine.astype(np.float32), []
+    targets, convincing = mine.astype(np.float32), []
     for _ in range(ROUNDS):
         weights = (
             others * torch.from_numpy(targets - targets[mine | normal].mean()) @ features @ inverse
@@ -125,9 +125,9 @@ def _class_weights(
             slides, None, len(labels)
         ).clip(1)
         pair = np.isin(labels, (0, label))
-        separations.append(auc(labels[pair] == label, means[pair]))
+        convincing.append(beats_chance(labels[pair] == label, means[pair], SIGNIFICANCE))
         targets[mine] = posterior(scores[mine], scores[normal], slides[mine])
-    return weights, bool(separations[0] >= CONVINCING_AUC)
+    return weights, convincing[0]
 
 
 def _padded(tiles: Tensor) -> Tensor:

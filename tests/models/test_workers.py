@@ -6,10 +6,11 @@ import torch
 
 from napari_mshan import InputError, diagnose, train
 from napari_mshan.io.tables import read_table
-from napari_mshan.models import devices
+from napari_mshan.models import devices, network
 from napari_mshan.models.devices import Budget, within_memory
 from napari_mshan.models.mshan import MSHAN
 from napari_mshan.models.workers import in_parallel
+from napari_mshan.phantom.cohort import Phantom
 
 CPU = torch.device("cpu")
 
@@ -59,10 +60,10 @@ def test_training_recovers_from_a_full_gpu_with_the_same_steps(
         run = train(split_cohort, tmp_path / name, epochs=2, prototypes=0, device="cpu")
         return [float(row["val_loss"]) for row in read_table(run.history)]
 
-    def cramped(network, batch, loss=MSHAN.bag_loss):
+    def cramped(net, batch, loss=MSHAN.bag_loss):
         if len(batch.labels) > fitting:
             raise torch.OutOfMemoryError
-        return loss(network, batch)
+        return loss(net, batch)
 
     roomy = fitting and losses("roomy")
     monkeypatch.setattr(MSHAN, "bag_loss", cramped)
@@ -71,3 +72,13 @@ def test_training_recovers_from_a_full_gpu_with_the_same_steps(
     else:
         with pytest.raises(InputError, match="too little free memory"):
             losses("cramped")
+
+
+def test_slabs_of_a_tall_field_join_into_its_whole_map(bundled, tmp_path, monkeypatch):
+    Phantom(1, 1, (830, 48), seed=2).write_slide(1, tmp_path)
+    whole = diagnose(tmp_path, bundled, device="cpu")
+    monkeypatch.setattr(network, "SLAB_PIXELS", 1)
+    assert len(network.slabs(415, 24)) == 4
+    cut = diagnose(tmp_path, bundled, device="cpu")
+    np.testing.assert_allclose(cut.evidence_maps, whole.evidence_maps, atol=0.05)
+    np.testing.assert_allclose(cut.field_scores, whole.field_scores, atol=0.2)

@@ -1,0 +1,29 @@
+import os
+import shutil
+
+from napari_mshan import open_slide
+from napari_mshan.progress import silent
+from napari_mshan.review.screener import Screener
+from napari_mshan.review.store import Store
+
+
+def test_a_stored_result_serves_only_the_same_files_and_model(normal, tumour, tmp_path):
+    store, folder = Store(tmp_path / "w.sqlite"), shutil.copytree(normal, tmp_path / "slide")
+
+    def screened(model):
+        stages = []
+        screener = Screener(store, model, "cpu")
+        result = screener.result(str(folder), open_slide(folder), lambda *step: stages.append(step))
+        assert screener.finding(str(folder), open_slide(folder), silent).call == result.call
+        return result.call, "diagnosed" if stages else "stored"
+
+    assert [screened(model)[1] for model in ("mshan", "mshan", "dsagl")] == [
+        "diagnosed",
+        "stored",
+        "diagnosed",
+    ]
+    for file in folder.iterdir():  # new values of the same size, under the old dates
+        before = file.stat()
+        file.write_bytes((tumour / file.name).read_bytes())
+        os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert screened("mshan") == ("tumour", "diagnosed")
