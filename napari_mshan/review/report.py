@@ -112,7 +112,7 @@ def _pictures(part: SubFigure, display: Display, result: Result | None) -> None:
         field, (corner, size) = slide.fields[spot.field], frame(slide, spot)
         overview.annotate(
             str(number + 1),
-            corner[::-1].tolist(),
+            spot.box[0][::-1].tolist(),
             color="white",
             fontsize=8,
             bbox={"color": "black", "pad": 1},
