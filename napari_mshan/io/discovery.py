@@ -4,8 +4,7 @@ from pathlib import Path
 
 from napari_mshan.errors import InputError, naming
 from napari_mshan.io.cohort import REQUIRED
-from napari_mshan.io.cube import PICTURE_BANDS
-from napari_mshan.io.folders import entries, find_fields
+from napari_mshan.io.folders import entries, find_fields, spectral
 from napari_mshan.io.formats import ARRAYS, is_ours
 from napari_mshan.io.labels import meaning
 from napari_mshan.io.reading import Reading
@@ -73,7 +72,7 @@ def _is_slide(folder: Path) -> bool:
     try:
         fields = find_fields(folder, Reading())
         if any(map(is_scan, entries(folder))):  # pictures beside scans are their previews
-            return any(field.shape[0] > PICTURE_BANDS for field in fields)
+            return spectral(fields)
         return bool(fields)
     except InputError:
         return any(path.is_file() and is_ours(path) for path in entries(folder))

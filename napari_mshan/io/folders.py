@@ -33,9 +33,9 @@ def find_fields(folder: Path, reading: Reading) -> list[Cube]:
         for sub in entries(folder)
         if sub.is_dir() and _may_hold_fields(sub) and (found := _fields_in(sub, reading))
     }
-    if any(_spectral(found) for found in (fields, *nested.values())):  # pictures are then previews
-        fields = fields if _spectral(fields) else []
-        nested = {sub: found for sub, found in nested.items() if _spectral(found)}
+    if any(spectral(found) for found in (fields, *nested.values())):  # pictures are then previews
+        fields = fields if spectral(fields) else []
+        nested = {sub: found for sub, found in nested.items() if spectral(found)}
     if fields and nested:
         names = ", ".join(sub.name for sub in nested)
         raise InputError(
@@ -61,7 +61,7 @@ def _fields_in(folder: Path, reading: Reading) -> list[Cube]:
     return merge_twins(cubes_among(files, reading))
 
 
-def _spectral(cubes: list[Cube]) -> bool:
+def spectral(cubes: list[Cube]) -> bool:
     return any(cube.shape[0] > PICTURE_BANDS for cube in cubes)
 
 

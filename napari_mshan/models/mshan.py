@@ -51,10 +51,8 @@ class MultiScale(nn.Module):
         # A pair of narrow branches, as one convolution, just fills a processor's vectors.
         size, maps = 2 if self.narrow else 1, []
         for start in range(0, len(weights), size):
-            own, reach = (
-                weights[start : start + size],
-                weights[start : start + size][-1].shape[-1] // 2,
-            )
+            own = weights[start : start + size]
+            reach = own[-1].shape[-1] // 2
             kernels = torch.cat([F.pad(w, [reach - w.shape[-1] // 2] * 4) for w in own])
             # Zero padding would draw an edge around every field, which reads as texture.
             padded = F.pad(pixels, [reach] * 4, mode="replicate")

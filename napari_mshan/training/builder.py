@@ -93,12 +93,14 @@ class Builder:
             torch.manual_seed(job.settings.seed)
             network = build_network(job.settings, self.cache.components, len(job.study.classes))
         data = TrainingSet(self.cache, train, labels, augmenter, network.tile)
-        hints = survey(data, self.basis) if network.stem else None
+        wants_prior = any(phase.prior for phase in network.phases())
+        surveyed = network.stem and (wants_prior or not job.parent)
+        hints = survey(data, self.basis) if surveyed else None
         if job.parent:
             self._inherit(network, job.parent)
         elif hints:
             network.prime(hints)
-        if any(phase.prior for phase in network.phases()):
+        if wants_prior:
             if job.study.optics.pictures:
                 data.start_from(first_scores(data, job.settings.seed))
             elif hints:
