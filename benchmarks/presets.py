@@ -10,8 +10,8 @@ import numpy as np
 
 from benchmarks.cohorts import with_splits
 from napari_mshan import train
-from napari_mshan.evaluation.metrics import interval, resample_weights
 from napari_mshan.evaluation.predictions import Predictions
+from napari_mshan.evaluation.significance import mcnemar
 from napari_mshan.evaluation.wording import shown
 from napari_mshan.io.tables import read_table
 from napari_mshan.phantom.cohort import LABELS, Phantom
@@ -33,11 +33,9 @@ def main(out):
             f"AUC {shown(run.read_metrics()['figures']['auc'])}, {len(history)} epochs in "
             f"{sum(float(row['seconds']) for row in history):.0f} s"
         )
-    saved = wrong["paper"] - wrong["default"]
-    low, high = interval(resample_weights(predictions.patients) @ saved)
+    p = mcnemar(wrong["default"] == 0, wrong["paper"] == 0, predictions.patients)
     print(
-        f"The default makes {np.sum(saved)} fewer errors (95% paired interval {low:.0f} to "
-        f"{high:.0f})"
+        f"The default makes {np.sum(wrong['paper'] - wrong['default'])} fewer errors (p = {p:.2g})"
     )
 
 

@@ -15,22 +15,21 @@ from imageio.v3 import imread
 
 from benchmarks.make_cohort import DATA, GLASS, STROMA, UROTHELIUM
 from napari_mshan import diagnose, load_model, train
-from napari_mshan.evaluation.metrics import auc, resample_weights
-from napari_mshan.evaluation.summary import estimate
+from napari_mshan.evaluation.intervals import auc_estimate
+from napari_mshan.evaluation.metrics import auc
 from napari_mshan.evaluation.wording import shown
 from napari_mshan.io.tables import read_table
 
 
 def instance_auc(cohort, run):
-    """Of `field_scores` on the test slides, with an interval from resampling slides."""
+    """Of `field_scores` on the test slides, with an interval in which a slide counts once."""
     model, truth = load_model(run), defaultdict(list)
     for row in read_table(cohort / "fields.csv"):
         truth[row["slide"]].append(row["positive"] == "1")
     tested = [row["slide"] for row in read_table(run.predictions)]
     scores = np.concatenate([diagnose(cohort / slide, model).field_scores for slide in tested])
     owners = [slide for slide in tested for _ in truth[slide]]
-    weights = np.vstack([np.ones(len(owners)), resample_weights(owners)])
-    return estimate(auc(np.concatenate([truth[slide] for slide in tested]), scores, weights))
+    return auc_estimate(np.concatenate([truth[slide] for slide in tested]), scores, owners)
 
 
 def whole_bladder(run):

@@ -17,8 +17,7 @@ import torch
 from benchmarks.make_cohort import dealt
 from benchmarks.measuring import show, watched
 from napari_mshan import diagnose, load_model, open_slide, train
-from napari_mshan.evaluation.metrics import auc, resample_weights
-from napari_mshan.evaluation.summary import estimate
+from napari_mshan.evaluation.intervals import auc_estimate
 from napari_mshan.evaluation.wording import shown
 from tests.scans import TILE, assembled, write_scan
 
@@ -51,9 +50,7 @@ def accuracy(folder):
         for tile, score in zip(result.slide.fields, result.field_scores, strict=True):
             found.append((name, labels[tile.origin[0] // TILE, tile.origin[1] // TILE], score))
     owners, positive, scores = map(np.array, zip(*found, strict=True))
-    tiles = estimate(
-        auc(positive, scores, np.vstack([np.ones(len(found)), resample_weights(owners)]))
-    )
+    tiles = auc_estimate(positive, scores, owners)
     print(
         f"{figures['slides']} assembled test slides: slide AUC {shown(figures['auc'])}, tile AUC "
         f"{shown(tiles)}; {len(found)} of {12 * len(truth)} tiles found; {figures['refused']} "

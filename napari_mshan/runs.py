@@ -7,7 +7,7 @@ from typing import Any
 
 from napari_mshan.errors import InputError, naming
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 BUNDLED = {
     path.stem: path
     for path in sorted(
@@ -60,10 +60,20 @@ class Run:
         """The cache and checkpoints, removed when the run finishes."""
         return self.folder / "work"
 
+    def fold_model(self, fold: str) -> Path:
+        """The model for which the slides of a split such as 'fold 2' were held out."""
+        return self.folder / "folds" / f"{fold.replace(' ', '')}.safetensors"
+
     def read_record(self) -> dict[str, Any]:
         if not self.record.exists():
             raise InputError(f"{self.folder}: not a run folder, as it has no {self.record.name}")
-        return _read(self.record)
+        record = _read(self.record)
+        if record["format_version"] == 1:  # which has one text for each slide's inputs
+            record["slides"] = {
+                name: dict(zip(("files", "row"), text.split(" ", 1), strict=True))
+                for name, text in record["slides"].items()
+            }
+        return record
 
     def read_metrics(self) -> dict[str, Any]:
         if not self.metrics.exists():

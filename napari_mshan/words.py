@@ -8,6 +8,11 @@ DEMONSTRATION = (
 )
 SEEN = "This model was trained on this slide, so the result is no test of it."
 TOO_CLOSE = "The evidence is too close to the line between the classes."
+TYPE_UNCERTAIN = "Disease was found, but no one type is likely enough to be called."
+UNVALIDATED = (
+    "This model was never validated: its thresholds need held-out slides, both normal and "
+    "diseased. Train it on more patients."
+)
 
 
 def percent(probability: float) -> str:
@@ -19,6 +24,18 @@ def percent(probability: float) -> str:
         if probability > 0.99
         else f"{probability:.0%}"
     )
+
+
+def sensitivity_caution(asked: float, attained: float) -> list[str]:
+    """What a negative call can vouch for, where that is less than was asked."""
+    return [
+        f"Too few held-out patients had disease to vouch for the sensitivity of {100 * asked:g}% "
+        f"that was asked: they vouch for {rounded_down(attained)}."
+    ] * (attained < asked - 1e-9)
+
+
+def rounded_down(share: float) -> str:
+    return f"{int(1000 * share + 1e-6) / 10:g}%"
 
 
 def listed(names: Sequence[str], most: int = 4) -> str:

@@ -5,9 +5,13 @@ import subprocess
 import sys
 
 import numpy as np
+from pypdf import PdfReader
+from typer.testing import CliRunner
 
 from napari_mshan import open_slide
+from napari_mshan.cli.app import app
 
+SPLIT = ("slide", "patient", "label", "split")
 TYPES = {"u1": 1, "i2": 2, "f4": 4, "f8": 5, "u2": 12}
 AXES = {"bsq": (0, 1, 2), "bil": (1, 0, 2), "bip": (1, 2, 0)}
 
@@ -52,6 +56,15 @@ def rows_of(table):
     """A phantom table's rows, with absolute paths."""
     _, *rows = csv.reader(table.read_text().splitlines())
     return [[str(table.parent / slide), *rest] for slide, *rest in rows]
+
+
+def pdf_text(path):
+    return " ".join(" ".join(page.extract_text() for page in PdfReader(path).pages).split())
+
+
+def invoke(*arguments):
+    """The command, in this process."""
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
 
 
 def mshan_command(*arguments):

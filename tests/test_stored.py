@@ -9,10 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from napari_mshan import diagnose
+from napari_mshan import diagnose, load_model
 from napari_mshan.evaluation.comparison import compare
 from napari_mshan.review.store import Store
 from napari_mshan.runs import Run
+from tests.making import invoke
 
 FOLDER = Path(__file__).parent / "stored/1"
 
@@ -31,6 +32,18 @@ def test_runs_still_compare():
     assert compare(runs).caption == "4 simulated test slides of 2 patients."
 
 
+def test_a_run_s_figures_get_honest_intervals_and_its_model_a_warning():
+    said = invoke("evaluate", FOLDER / "mshan").stdout
+    assert ("AUC 1.000 (0.3" in said, "too few" in said, "than chance" in said) == (
+        True,
+        True,
+        False,
+    )
+    card = load_model(FOLDER / "mshan").card
+    assert "4 validation slides do not show" in card.warnings[0]
+    assert "they vouch for 66.6%" in card.negative_cautions[0]
+
+
 def test_sign_offs_are_whole(tmp_path):
     store = Store(Path(shutil.copy(FOLDER / "worklist.sqlite", tmp_path)))
     deferred, signed = store.signoffs()
@@ -42,3 +55,5 @@ def test_sign_offs_are_whole(tmp_path):
     )
     assert signed.regions == [{"kind": "polygon", "points": [[1, 2], [3, 9], [8, 2]]}]
     assert [listing.options for listing in store.listings()] == [{"pixel_size": 1.0}]
+    store.mark_seen("A", ["f"])
+    assert Store(store.path).has_seen(" a", "f")

@@ -5,7 +5,7 @@ import json
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -17,6 +17,11 @@ from napari_mshan.progress import Progress
 
 def complain(message: object) -> None:
     typer.echo(f"Error: {message}", err=True)
+
+
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        typer.echo(f"Warning: {warning}")
 
 
 def guarded(command: Callable[..., None]) -> Callable[..., None]:

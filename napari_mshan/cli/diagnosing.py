@@ -56,7 +56,7 @@ def diagnose(
 
                 record["files"] = str(export_slide(out, slide, result))
                 typer.echo(f"Wrote {record['files']}", err=True)
-        except InputError as error:
+        except (InputError, OSError) as error:
             record["error"], failed = str(error), True
             complain(error)
         if as_json:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from napari_mshan.cli.console import print_table, reporting
+from napari_mshan.cli.console import print_table, reporting, warn
 from napari_mshan.cli.options import Device, given, with_settings
 from napari_mshan.errors import InputError
 from napari_mshan.runs import Run
@@ -38,7 +38,10 @@ def sweep(
             progress=progress,
             **given(options),
         )
-    if len(runs) > 1:
+    typer.echo(f"The normal class is {runs[0].read_metrics()['classes'][0]}.")
+    if len(runs) == 1:
+        warn(runs[0].read_metrics()["warnings"])
+    else:
         _compare(runs, out / "comparison.html")
 
 
@@ -71,7 +74,7 @@ def bands(
         if not all(count.strip().isdecimal() for count in select.split(",")):
             raise InputError(f"--select must look like 4,8,16, not {select!r}")
         with reporting() as progress:
-            table = fewer_bands(
+            table, warnings = fewer_bands(
                 Run(run),
                 list(map(int, select.split(","))),
                 folder,
@@ -79,6 +82,7 @@ def bands(
                 device=device,
                 progress=progress,
             )
+        warn(warnings)
         typer.echo(
             "On simulated test slides:"
             if Run(run).read_metrics()["simulated"]
@@ -89,6 +93,7 @@ def bands(
         return
     with reporting() as progress:
         found = cohort_bands(Run(run), cohort, device=device, progress=progress)
+    warn(found.warnings)
     own = found.model.card.optics.bands
     top = ", ".join(f"{own.axis[band]:.0f}" for band in found.attention[0].argsort()[::-1][:8])
     typer.echo(
@@ -102,5 +107,6 @@ def _compare(runs: Sequence[Run], page: Path) -> None:
 
     found = comparison.compare(runs)
     found.write(page)
+    warn(found.warnings)
     print_table(found.table)
     typer.echo(f"{found.caption} {comparison.METHOD}\nROC curves: {page}")

@@ -7,28 +7,42 @@ from typing import Annotated, Any
 
 import typer
 
-from napari_mshan.cli.console import print_table, reporting, reporting_to_parent
+from napari_mshan.cli.console import print_table, reporting, reporting_to_parent, warn
 from napari_mshan.cli.options import Device, given, with_settings
 from napari_mshan.errors import InputError
-from napari_mshan.evaluation.wording import sections
+from napari_mshan.evaluation.wording import decisions, sections
 from napari_mshan.runs import Run
 
 
 def cohort(
     path: Annotated[Path, typer.Argument(help="A folder of slides, or a cohort table.")],
+    folders: Annotated[
+        str | None,
+        typer.Option(
+            metavar="slides|classes",
+            help="Whether each subfolder is one slide, or a class in which each cube is a slide.",
+        ),
+    ] = None,
+    positive: Annotated[str | None, typer.Option(help="As for training.")] = None,
+    normal: Annotated[str | None, typer.Option(help="As for training.")] = None,
 ) -> None:
     """Write a cohort table for a folder of slides, or check a table."""
     from napari_mshan.io.discovery import draft_cohort
     from napari_mshan.settings import Settings
     from napari_mshan.training.study import prepare
 
+    if folders not in (None, "slides", "classes"):
+        raise InputError(f"--folders must be slides or classes, not {folders!r}")
     if path.is_dir() and not (path / "cohort.csv").exists():
-        table, count = draft_cohort(path)
+        table, found = draft_cohort(path, folders)  # type: ignore[arg-type]
+        count = len(found.labels)
         typer.echo(f"{table} lists {count} slides. Fill in each one's patient and label.")
+        warn(found.notes)
         return
     with reporting() as progress:
-        study = prepare(path, Settings(), progress)
+        study = prepare(path, Settings(positive=positive, normal=normal), progress)
     typer.echo("\n".join(study.summary()))
+    warn(study.separation.warnings)
 
 
 @with_settings
@@ -46,8 +60,14 @@ def train(
     with (reporting_to_parent if child else reporting)() as progress:
         from napari_mshan.training import workflow
 
-        run = workflow.train(
-            cohort, out, resume=resume, device=device, progress=progress, **given(options)
+        run = workflow.run_training(
+            cohort,
+            out,
+            given(options),
+            resume=resume,
+            device=device,
+            progress=progress,
+            announce=lambda lines: typer.echo("\n".join(lines * (not child)), err=True),
         )
     if not child and os.environ.get("RANK", "0") == "0":
         _print_metrics(run)
@@ -91,9 +111,11 @@ def phantom(
 
 
 def _print_metrics(run: Run) -> None:
-    metrics = run.read_metrics()
-    for warning in metrics["warnings"]:
-        typer.echo(f"Warning: {warning}")
+    from napari_mshan.evaluation.summary import current_metrics
+
+    metrics = current_metrics(run)
+    warn(metrics["warnings"])
+    typer.echo(" ".join(decisions(metrics)))
     for overview, rows in sections(metrics):
         typer.echo("\n".join(overview))
         print_table(rows)

@@ -30,7 +30,7 @@ def demo(
     with reporting() as progress:
         slide = open_slide(sample_slide(progress))
     if _has_display():
-        _launch(slide, device)
+        _launch(slide, device, "mshan")
         return
     from napari_mshan.cli.diagnosing import print_result
     from napari_mshan.diagnosis.pipeline import diagnose
@@ -82,11 +82,11 @@ def _has_display() -> bool:
     )
 
 
-def _launch(slide: "Slide", device: str | None = None) -> None:
+def _launch(slide: "Slide", device: str | None = None, model: str | None = None) -> None:
     try:
         from napari_mshan.gui.launch import launch
     except ImportError as error:
         raise InputError(
             f"napari's window cannot start ({error}). The extra 'all' installs Qt."
         ) from error
-    launch(slide, device)
+    launch(slide, device, model)

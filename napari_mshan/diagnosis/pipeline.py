@@ -20,7 +20,7 @@ from napari_mshan.models.projector import Bundle, Projector
 from napari_mshan.models.workers import in_parallel
 from napari_mshan.progress import Progress, silent
 from napari_mshan.spectra.domain import FieldFigures, Figures
-from napari_mshan.words import TOO_CLOSE
+from napari_mshan.words import UNVALIDATED
 
 
 class Encoded(NamedTuple):
@@ -42,6 +42,16 @@ def diagnose(
     """Diagnose a slide. The device defaults to CUDA, then MPS, then the CPU."""
     slide = slide if isinstance(slide, Slide) else open_slide(slide)
     model = model if isinstance(model, Model) else load_model(model)
+    result = score(slide, model, device=device, progress=progress)
+    if result.valid and not model.card.validated:
+        return replace(result, call=None, probabilities=None, reasons=[UNVALIDATED])
+    return result
+
+
+def score(
+    slide: Slide, model: Model, *, device: str | None = None, progress: Progress = silent
+) -> Result:
+    """`diagnose`, whether or not the model was validated: for those who calibrate its logits."""
     card, place = model.card, pick_device(device)
     if causes := unreadable(slide, card.optics):
         return Result(slide, model, model.classes[1], reasons=causes)
@@ -59,7 +69,7 @@ def diagnose(
         result,
         call=None if call is None else model.classes[call],
         probabilities=dict(zip(model.classes, probabilities.tolist(), strict=True)),
-        reasons=[TOO_CLOSE] * (call is None),
+        reasons=card.decision.reasons(probabilities),
     )
 
 

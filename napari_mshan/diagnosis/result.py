@@ -4,16 +4,17 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
+from scipy.special import expit
 
 from napari_mshan.diagnosis.bands import BandExplainer
 from napari_mshan.diagnosis.hotspots import Hotspot, find_hotspots
 from napari_mshan.diagnosis.maps import FieldMaps
 from napari_mshan.errors import InputError
-from napari_mshan.io.labels import finding_name
+from napari_mshan.io.labels import finding_name, meaning
 from napari_mshan.io.slide import Slide
 from napari_mshan.models.model import Model
 from napari_mshan.spectra.display import within
-from napari_mshan.words import DEMONSTRATION, SEEN, percent
+from napari_mshan.words import SEEN, percent
 
 EXPLAINED_FIELDS = 64
 
@@ -106,25 +107,44 @@ class Result:
     @property
     def notes(self) -> list[str]:
         """Cautions that go wherever the result is shown."""
-        return [DEMONSTRATION] * self.model.card.simulated + [SEEN] * self.seen_in_training
+        card, negative = self.model.card, self.call == self.model.classes[0]
+        seen = [SEEN] * self.seen_in_training
+        return card.cautions + card.negative_cautions * negative + self.slide.notes + seen
+
+    @property
+    def positive(self) -> bool:
+        """Whether disease was found. Its type may be uncertain, and `call` is then None."""
+        chances = np.array(list((self.probabilities or {}).values()))
+        return self.valid and self.model.card.decision.is_positive(chances)
 
     @property
     def headline(self) -> str:
-        count, classes = len(self.slide.fields), self.model.classes
-        crop = self.model.card.settings.crop
-        cropped = crop and any(max(f.shape[1:]) > crop for f in self.slide.kinds)
-        where = f"in the {'centres of the ' * bool(cropped)}{count} fields imaged"
-        if count == 1:
-            where = f"in the {'centre of the ' * bool(cropped)}one field imaged"
-        if self.slide.scan:
-            where = f"in the {count:,} tile{'s' * (count > 1)} of tissue scanned"
-        if self.call is None:
+        classes, count = self.model.classes, len(self.slide.fields)
+        if self.call == classes[0]:
+            sought = finding_name(self.target) if len(classes) == 2 else "abnormal tissue"
+            called = f": called {self.call}" * (meaning(self.call) != "normal")
+            return f"No {sought} found in {self._extent()}{called}"
+        if not self.positive:
             return "No call: too close to decide" if self.valid else "No call"
-        if self.call != classes[0]:
-            name = finding_name(self.call)
-            return f"{name[0].upper()}{name[1:]} found {where}"
-        sought = finding_name(self.target) if len(classes) == 2 else "abnormal tissue"
-        return f"No {sought} found {where}"
+        assert self.field_scores is not None
+        name = finding_name(self.call) if self.call else "disease"
+        hits = int((expit(self.field_scores) >= self.model.card.decision.positive_from).sum())
+        where = f"in {hits:,} of {self._extent()}"
+        if count == 1:
+            where = f"in {self._extent()}"
+        elif not hits:
+            where = f"on the slide as a whole, but in no single one of {self._extent()}"
+        uncertain = "; its type is uncertain" * (self.call is None)
+        return f"{name[0].upper()}{name[1:]} found {where}{uncertain}"
+
+    def _extent(self) -> str:
+        """What the model read, in words."""
+        count, crop = len(self.slide.fields), self.model.card.settings.crop
+        number, plural = (f"{count:,}", "s") if count > 1 else ("one", "")
+        if self.slide.scan:
+            return f"the {number} tile{plural} of tissue scanned"
+        cropped = crop and any(max(field.shape[1:]) > crop for field in self.slide.kinds)
+        return f"the {number} field{' centre' * bool(cropped)}{plural} imaged"
 
     @property
     def chances(self) -> str:

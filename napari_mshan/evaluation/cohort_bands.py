@@ -2,33 +2,37 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from napari_mshan.diagnosis.pipeline import diagnose
+from napari_mshan.diagnosis.pipeline import score
 from napari_mshan.diagnosis.result import Result
 from napari_mshan.errors import InputError
 from napari_mshan.evaluation import figures
-from napari_mshan.evaluation.metrics import resample_weights
+from napari_mshan.evaluation.intervals import mean_share
 from napari_mshan.io.cohort import Row, read_cohort
+from napari_mshan.io.inputs import changes, row_inputs
+from napari_mshan.io.labels import class_key
+from napari_mshan.io.outputs import write_outputs
+from napari_mshan.io.patients import patient_key
 from napari_mshan.io.slide import Slide, StrPath
-from napari_mshan.io.tables import read_table, write_table
-from napari_mshan.io.writing import replacing
+from napari_mshan.io.tables import read_table, table_bytes
 from napari_mshan.models.model import Model, load_model
 from napari_mshan.models.parts import spread_bundles
 from napari_mshan.models.projector import Bundle, Projector
 from napari_mshan.progress import Progress, counted, silent
 from napari_mshan.runs import Run
+from napari_mshan.words import UNVALIDATED
 
 
 @dataclass(frozen=True, eq=False)
 class CohortBands:
     model: Model
     attention: np.ndarray
-    """(3, band): the mean over slides, and its 95% interval over patients."""
+    """(3, band): the mean over patients, and its 95% interval."""
     spectra: dict[str, np.ndarray]
     """By class, (patient, band): each patient's mean absorbance."""
     differences: dict[str, np.ndarray]
@@ -36,6 +40,10 @@ class CohortBands:
     channels: np.ndarray | None
     """The raw channel attention. Its channels are features, and no wavelengths."""
     caption: str
+
+    @property
+    def warnings(self) -> list[str]:
+        return [UNVALIDATED] * (not self.model.card.validated) + self.model.card.warnings
 
     def write(self, folder: Path) -> list[Path]:
         bands = self.model.card.optics.bands
@@ -47,18 +55,17 @@ class CohortBands:
             columns |= {f"mean({name})": own.mean(axis=0), f"sd({name})": own.std(axis=0)}
         for name, (mean, spread) in self.differences.items():
             columns |= {f"difference({name})": mean, f"difference_sd({name})": spread}
-        written = [folder / f"bands.{suffix}" for suffix in ("csv", "png", "svg")]
-        write_table(written[0], list(columns), np.transpose(list(columns.values())).tolist())
-        figure = self.figure()
-        for path in written[1:]:
-            with replacing(path) as partial:
-                figure.savefig(partial, dpi=150)
+        figure, values = self.figure(), np.transpose(list(columns.values())).tolist()
+        channels = None
         if self.channels is not None:
-            written.append(folder / "channels.csv")
-            write_table(
-                written[-1], ("feature_channel", "weight"), enumerate(self.channels.tolist())
-            )
-        return written
+            channels = table_bytes(("feature_channel", "weight"), enumerate(self.channels.tolist()))
+        files = {
+            "bands.csv": table_bytes(list(columns), values),
+            **{f"bands.{kind}": figures.to_bytes(figure, kind) for kind in ("png", "svg")},
+            "channels.csv": channels,
+        }
+        write_outputs(folder, files)
+        return [folder / name for name, content in files.items() if content]
 
     def figure(self) -> Figure:
         optics, figure = self.model.card.optics, Figure((8, 9.5), layout="constrained")
@@ -97,22 +104,31 @@ class CohortBands:
         if self.channels is not None:
             rest[0].bar(range(len(self.channels)), self.channels, color="grey")
             rest[0].set(xlabel="Feature channel (not a wavelength)", title="Raw channel attention")
+        figures.warn_on(figure, self.warnings)
         return figure
 
 
 def slides_of(run: Run, cohort: StrPath | None = None) -> Iterator[tuple[Row, str, Slide]]:
-    """Each row of a run's cohort, with its split and its slide."""
+    """Each row of a run's cohort, with its split and its slide, which must be as they were."""
     record = run.read_record()
     table, splits = read_cohort(cohort or record["cohort"]), read_table(run.splits)
     rows = {row.slide: row for row in table.rows}
     for known in splits:
-        row = rows.get(known["slide"])
-        if row is None or row.label != known["label"]:
+        name, row = known["slide"], rows.get(known["slide"])
+        if (
+            row is None
+            or class_key(row.label) != class_key(known["label"])
+            or patient_key(row.patient) != patient_key(known["patient"])
+        ):
             raise InputError(
-                f"{table.path}: the row of {known['slide']} has changed since {run.folder} was "
-                "trained"
+                f"{table.path}: the row of {name} has changed since {run.folder} was trained"
             )
-        yield row, known["split"], table.open(row, record["settings"]["pixel_size"])
+        slide = table.open(row, record["settings"]["pixel_size"])
+        # A cohort that has moved has new dates, and the split and the batch bear on nothing here.
+        before, now = {name: record["slides"].get(name, {})}, {name: row_inputs(row, slide)}
+        if changed := changes(before, now, ignored=("files", "row", "batch")):
+            raise InputError(f"{table.path}: {changed} since {run.folder} was trained")
+        yield replace(row, label=known["label"]), known["split"], slide
 
 
 def cohort_bands(
@@ -122,7 +138,10 @@ def cohort_bands(
     device: str | None = None,
     progress: Progress = silent,
 ) -> CohortBands:
-    """Attention comes from the diseased test slides, or from all diseased ones without a split."""
+    """Attention comes from held-out diseased slides, each under the model that did not see it.
+
+    A run that has none uses its training slides, and says so.
+    """
     model, slides = load_model(run), list(slides_of(run, cohort))
     reader = Projector(model.card.optics, model.card.settings)
     by_class: dict[str, dict[str, list[np.ndarray]]] = {
@@ -140,27 +159,28 @@ def cohort_bands(
     }
 
     diseased = [entry for entry in slides if entry[0].label != model.classes[0]]
-    tested = [entry for entry in diseased if entry[1] == "test"]
+    splits = {split for _, split, _ in diseased}
+    models = {own: load_model(path) for own in splits if (path := run.fold_model(own)).exists()}
+    kind = "out-of-fold" if models else "test" if "test" in splits else "training"
+    models = models or dict.fromkeys({"test"} & splits or splits, model)
+    chosen = [entry for entry in diseased if entry[1] in models]
     patients, curves, channels = [], [], []
-    for row, _, slide in counted(tested or diseased, "Explaining slides", progress):
-        if (result := diagnose(slide, model, device=device)).valid:
+    for row, split, slide in counted(chosen, "Explaining slides", progress):
+        if (result := score(slide, models[split], device=device)).valid:
             patients.append(row.patient)
             curves.append(result.band_attention)
-            channels.append(_channel_weights(result))
+            # Each network numbers its feature channels anew, so only the final one's are shown.
+            channels.append(_channel_weights(result, model))
     if not curves:
         raise InputError(f"{run.folder}: the model refuses every slide that is not normal")
-    weights = resample_weights(patients)
-    resampled = weights @ np.array(curves) / weights.sum(axis=1, keepdims=True)
-    kind = "simulated " * any(slide.simulated for *_, slide in slides) + "test " * bool(tested)
+    kind = "simulated " * any(slide.simulated for *_, slide in slides) + kind
     return CohortBands(
         model,
-        np.vstack(
-            [np.mean(np.array(curves), axis=0), np.percentile(resampled, (2.5, 97.5), axis=0)]
-        ),
+        mean_share(np.array(curves), patients),
         {name: np.array(list(own.values())) for name, own in means.items()},
         {name: _difference(means[name], means[model.classes[0]]) for name in model.classes[1:]},
         None if channels[0] is None else np.mean(np.array(channels), axis=0),
-        f"Attention from {len(curves)} of {len(tested or diseased)} {kind}slides that are not "
+        f"Attention from {len(curves)} of {len(chosen)} {kind} slides that are not "
         f"{model.classes[0]}",
     )
 
@@ -176,8 +196,7 @@ def _difference(own: dict[str, np.ndarray], normal: dict[str, np.ndarray]) -> np
     )
 
 
-def _channel_weights(result: Result) -> np.ndarray | None:
-    model = result.model
+def _channel_weights(result: Result, model: Model) -> np.ndarray | None:
     projector = Projector(model.card.optics, model.card.settings, model.basis)
     components = projector(Bundle(result.slide.fields[result.ranking[0]]), range(512))
     weights = model.network.channel_weights(model.network.pixels(components))

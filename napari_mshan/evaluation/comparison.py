@@ -6,23 +6,23 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
-from scipy.stats import binomtest
 
 from napari_mshan.errors import InputError
-from napari_mshan.evaluation import figures
-from napari_mshan.evaluation.metrics import class_auc, resample_weights
+from napari_mshan.evaluation import figures, intervals
+from napari_mshan.evaluation.metrics import class_auc, scored_classes
 from napari_mshan.evaluation.predictions import Predictions
 from napari_mshan.evaluation.report import as_png, render
-from napari_mshan.evaluation.summary import estimate
+from napari_mshan.evaluation.significance import holm, mcnemar
+from napari_mshan.evaluation.summary import current_metrics
 from napari_mshan.evaluation.wording import METRICS, shown
-from napari_mshan.io.tables import write_table
-from napari_mshan.io.writing import write_whole
+from napari_mshan.io.outputs import write_outputs
+from napari_mshan.io.tables import table_bytes
 from napari_mshan.runs import Run
 
 METHOD = (
-    "A slide with no call counts as wrong, in the figures and in McNemar's exact test. Each p is "
-    "against the first run, with Holm's correction. The AUC difference is on the slides to which "
-    "both runs gave a probability. Brackets hold 95% intervals from 2,000 resamples of patients."
+    "A slide with no call counts as wrong, in the figures and in McNemar's exact test, which is by "
+    "patient. Each p is against the first run, with Holm's correction. The AUC difference is on "
+    "the slides to which both runs gave a probability. Brackets hold 95% intervals."
 )
 
 
@@ -33,6 +33,13 @@ class Comparison:
     table: list[list[str]]
     """A header row, then a row for each run."""
     caption: str
+    cautions: list[list[str]]
+    """Each run's warnings."""
+
+    @property
+    def warnings(self) -> list[str]:
+        runs = zip(self.names, self.cautions, strict=True)
+        return [f"{name}: {warning}" for name, own in runs for warning in own]
 
     def write(self, page: Path) -> None:
         """The page, and the table beside it as CSV."""
@@ -42,38 +49,37 @@ class Comparison:
             figures.roc(axes, own.labels > 0, 1 - own.probabilities[:, 0], name)
         for text in axes.legend(frameon=False, fontsize=8).get_texts():
             text.set_parse_math(False)
-        write_table(page.with_suffix(".csv"), self.table[0], self.table[1:])
-        write_whole(
-            page, render("comparison.html", comparison=self, method=METHOD, plot=as_png(figure))
-        )
+        notes = ["Warnings", *map(" ".join, self.cautions)]
+        header, *rows = ([*row, note] for row, note in zip(self.table, notes, strict=True))
+        html = render("comparison.html", comparison=self, method=METHOD, plot=as_png(figure))
+        files = {page.with_suffix(".csv").name: table_bytes(header, rows), page.name: html.encode()}
+        write_outputs(page.parent, files)
 
 
-def mcnemar(right: np.ndarray, other_right: np.ndarray) -> float:
-    wins, losses = int((right & ~other_right).sum()), int((~right & other_right).sum())
-    return binomtest(wins, wins + losses).pvalue if wins + losses else 1.0
-
-
-def holm(chances: Sequence[float]) -> np.ndarray:
-    order, corrected = np.argsort(chances), np.empty(len(chances))
-    corrected[order] = np.maximum.accumulate(
-        np.array(chances)[order] * np.arange(len(chances), 0, -1)
-    )
-    return corrected.clip(max=1)
-
-
-def auc_difference(one: Predictions, reference: Predictions) -> dict[str, float] | None:
+def auc_difference(one: Predictions, reference: Predictions) -> intervals.Estimate | None:
     both = ~np.isnan(one.probabilities[:, 0] + reference.probabilities[:, 0])
-    weights = np.vstack([np.ones(len(both)), resample_weights(reference.patients)]) * both
-    first, second = (
-        class_auc(reference.labels, own.probabilities, weights) for own in (one, reference)
+    labels, patients = reference.labels[both], reference.patients[both]
+    chances = [own.probabilities[both] for own in (one, reference)]
+    first, second = (class_auc(labels, own, patients) for own in chances)
+    if not (first and second):
+        return None
+    classes = scored_classes(labels, len(reference.classes))
+    a, b = (
+        intervals.by_patient(
+            np.sum([intervals.auc_influences(labels == k, own[:, k])[1] for k in classes], axis=0),
+            patients,
+        )
+        for own in chances
     )
-    return estimate(first - second)
+    # With a few patients the correlation is itself uncertain, so it is shrunk towards 0.
+    correlation = a @ b / (np.linalg.norm(a) * np.linalg.norm(b) + 1e-15) * (1 - 2 / len(a))
+    return intervals.difference(first, second, correlation)
 
 
 def compare(runs: Sequence[Run]) -> Comparison:
     if len(runs) < 2:
         raise InputError("A comparison needs two runs or more")
-    metrics = [run.read_metrics() for run in runs]
+    metrics = [current_metrics(run) for run in runs]
     sets = [
         _in_one_order(Predictions.read(run.predictions, own["classes"]))
         for run, own in zip(runs, metrics, strict=True)
@@ -91,7 +97,8 @@ def compare(runs: Sequence[Run]) -> Comparison:
     names = [run.folder.resolve().name for run in runs]
     names = names if len(set(names)) == len(names) else [str(run.folder) for run in runs]
     right = [own.calls == own.labels for own in sets]
-    chances = ["", *(f"{p:.3g}" for p in holm([mcnemar(own, right[0]) for own in right[1:]]))]
+    tests = [mcnemar(own, right[0], reference.patients) for own in right[1:]]
+    chances = ["", *(f"{p:.3g}" for p in holm(tests))]
     table = [
         [
             "Run",
@@ -121,7 +128,7 @@ def compare(runs: Sequence[Run]) -> Comparison:
     simulated = "simulated " * any(own["simulated"] for own in metrics)
     slides, patients = len(reference.entries), len(set(reference.patients))
     caption = f"{slides} {simulated}{metrics[0]['kind']} slides of {patients} patients."
-    return Comparison(names, sets, table, caption)
+    return Comparison(names, sets, table, caption, [own["warnings"] for own in metrics])
 
 
 def _in_one_order(predictions: Predictions) -> Predictions:

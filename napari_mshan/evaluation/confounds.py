@@ -1,6 +1,7 @@
 """Signs that a cohort's labels can be told without looking at tissue."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from scipy import stats
@@ -8,23 +9,27 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.model_selection import GroupKFold
 
 from napari_mshan.evaluation.metrics import auc
+from napari_mshan.evaluation.significance import patient_means
+from napari_mshan.io.cohort import Row
 from napari_mshan.io.slide import Slide
+from napari_mshan.models.parts import spread_bundles
+from napari_mshan.models.projector import Projector
 from napari_mshan.spectra.basis import lamp_shapes
 from napari_mshan.spectra.domain import Domain
-from napari_mshan.spectra.resampling import Bands
 
 BRIGHTEST = 0.03
-TELLING_AUC, SIGNIFICANCE = 0.7, 0.005
+TELLING_AUC, SIGNIFICANCE = 0.7, 0.01
 
 
-def illumination(slide: Slide, sample: np.ndarray, bands: Bands, domain: Domain) -> list[float]:
+def illumination(slide: Slide, projector: Projector, domain: Domain) -> list[float]:
     """The level and tilt of a slide's glass, of its white reference and of its dark one.
 
     The brightest pixels stand in for glass. A second, whitened fit discounts what tissue they hold.
     """
+    sample = np.concatenate([projector.spectra(own) for own in spread_bundles(slide, projector)])
     brightness = (sample - domain.centre).mean(axis=1)
     glass = sample[brightness <= np.quantile(brightness, BRIGHTEST)].mean(axis=0) - domain.centre
-    shapes = lamp_shapes(bands.axis)
+    shapes = lamp_shapes(projector.bands.axis)
     fits = [(shapes, glass), (shapes @ domain.whitening, glass @ domain.whitening)]
     for reference in (slide.fields[0].white, slide.fields[0].dark):
         levels = (
@@ -38,23 +43,22 @@ def illumination(slide: Slide, sample: np.ndarray, bands: Bands, domain: Domain)
     ]
 
 
-def lamp_warning(features: np.ndarray, labels: np.ndarray, patients: Sequence[str]) -> list[str]:
-    """Try to tell each class from `illumination` alone, on held-out patients."""
-    features = features[:, features.std(axis=0) > 1e-9]
-    if len(set(patients)) < 4 or not features.size:
+def lamp_warning(lamps: Mapping[Row, list[float]]) -> list[str]:
+    """Try to tell each class from its slides' `illumination` alone."""
+    rows, features = list(lamps), np.array(list(lamps.values()))
+    labels, patients = (np.array([getattr(r, key) for r in rows]) for key in ("label", "patient"))
+    if len(set(patients)) < 4 or not (features := features[:, features.std(axis=0) > 1e-9]).size:
         return []
-    for own in (labels == k for k in np.unique(labels)):
-        scores = np.zeros(len(labels))
-        for train, held in GroupKFold(min(5, len(set(patients)))).split(features, groups=patients):
-            if min(own[train].sum(), (~own[train]).sum()) >= 2:
-                classifier = LinearDiscriminantAnalysis("lsqr", shrinkage="auto", priors=[0.5, 0.5])
-                scores[held] = classifier.fit(features[train], own[train]).decision_function(
-                    features[held]
-                )
-        separation = float(auc(own, scores))
-        # Cross-validated scores are not independent, so significance is judged on the features.
-        surest = stats.mannwhitneyu(features[own], features[~own]).pvalue.min()
-        if separation >= TELLING_AUC and surest * features.shape[1] < 2 * SIGNIFICANCE:
+    names = np.unique(labels)
+    for own in (labels == name for name in (names[1:] if len(names) == 2 else names)):
+        inside, outside = (patient_means(features[side], patients[side]) for side in (own, ~own))
+        if min(len(inside), len(outside)) < 2:
+            continue
+        # Ranks cannot reach significance with a few patients, however wide the gap; t can.
+        chances = np.minimum(_t_test(inside, outside), stats.mannwhitneyu(inside, outside).pvalue)
+        alone = auc(own, features[:, chances.argmin()])
+        separation = max(alone, 1 - alone, auc(own, _held_out_scores(features, own, patients)))
+        if separation >= TELLING_AUC and chances.min() * len(chances) < SIGNIFICANCE:
             return [
                 f"The label can be told from the glass and references alone (AUC {separation:.2f})"
                 ": the lamp's level or tilt differs between the classes. The model may have learnt "
@@ -63,12 +67,16 @@ def lamp_warning(features: np.ndarray, labels: np.ndarray, patients: Sequence[st
     return []
 
 
-def batch_warning(batches: Sequence[str], labels: Sequence[str]) -> list[str]:
-    table = stats.contingency.crosstab(batches, labels).count
-    if (
-        min(table.shape) < 2
-        or stats.chi2_contingency(table, correction=False).pvalue > 2 * SIGNIFICANCE
-    ):
+def batch_warning(rows: Sequence[Row]) -> list[str]:
+    """A patient counts once in each batch and class."""
+    units = {(row.patient, row.batch, row.label) for row in rows}
+    sizes = Counter(batch for _, batch, _ in units)
+    if len(sizes) < 2 or len({label for *_, label in units}) < 2:
+        return []
+    table = stats.contingency.crosstab(*list(zip(*units, strict=True))[1:]).count
+    # Where no batch mixes the classes, the two cannot be told apart at any sample size.
+    unmixed = (np.count_nonzero(table, axis=1) == 1).all() and min(sizes.values()) > 1
+    if not unmixed and stats.chi2_contingency(table, correction=False).pvalue > SIGNIFICANCE:
         return []
     return [
         "The label follows the batch column (Cramér's V "
@@ -77,11 +85,17 @@ def batch_warning(batches: Sequence[str], labels: Sequence[str]) -> list[str]:
     ]
 
 
-def beats_chance(positive: np.ndarray, scores: np.ndarray, level: float) -> bool:
-    """A one-sided Mann-Whitney test, which unlike a bootstrap stays honest on a few slides."""
-    hits, misses = (scores[side & ~np.isnan(scores)] for side in (positive, ~positive))
-    return bool(
-        len(hits)
-        and len(misses)
-        and stats.mannwhitneyu(hits, misses, alternative="greater").pvalue < level
-    )
+def _t_test(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Student's, by column. A reference that a whole class shares has no spread."""
+    moments = [(own.mean(axis=0), own.std(axis=0, ddof=1) + 1e-9, len(own)) for own in (one, other)]
+    return stats.ttest_ind_from_stats(*moments[0], *moments[1]).pvalue
+
+
+def _held_out_scores(features: np.ndarray, own: np.ndarray, patients: np.ndarray) -> np.ndarray:
+    scores = np.zeros(len(own))
+    for train, held in GroupKFold(min(5, len(set(patients)))).split(features, groups=patients):
+        if min(own[train].sum(), (~own[train]).sum()) >= 2:
+            classifier = LinearDiscriminantAnalysis("lsqr", shrinkage="auto", priors=[0.5, 0.5])
+            classifier.fit(features[train], own[train])
+            scores[held] = classifier.decision_function(features[held])
+    return scores

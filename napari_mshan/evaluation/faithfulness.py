@@ -1,6 +1,6 @@
 """Whether the pixels and bands that an explanation names are those that the model relies on."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,45 +10,50 @@ from napari_mshan.diagnosis.result import Result
 from napari_mshan.models.network import Tiles
 from napari_mshan.models.projector import Bundle, Projector
 
-SHARES = (0.0, 0.02, 0.05, 0.1, 0.2, 0.3, 0.6, 1.0)
-DROP_SHARE, REGION = 0.3, 64
-"""The region is at most this many binned pixels a side, around a slide's peak of evidence."""
+SHARES = (0.0, 0.01, 0.03, 0.1, 0.3, 0.5, 0.75, 1.0)
+DROP_SHARE, WINDOW, RANDOM_MAPS = 0.3, 64, 4
+"""A window is at most this many binned pixels a side."""
+SCORES = ("deletion_auc", "insertion_auc", "confidence_drop")
+
+Scores = dict[str, list[float]]
+"""For each explanation and each random order, its `SCORES`."""
 
 
-def faithfulness(results: Iterable[Result]) -> dict[str, Any] | None:
-    """The mean deletion AUC, insertion AUC and confidence drop, for each explanation and order."""
-    rng = np.random.default_rng(0)
-    found = [_one_slide(result, rng) for result in results]
-    if not found:
+def mean_faithfulness(slides: Sequence[Scores]) -> dict[str, Any] | None:
+    if not slides:
         return None
-    means = {key: np.mean([own[key] for own in found], axis=0).tolist() for key in found[0]}
-    return {"slides": len(found)} | {
-        key: dict(zip(("deletion_auc", "insertion_auc", "confidence_drop"), values, strict=True))
-        for key, values in means.items()
+    means = {key: np.mean([own[key] for own in slides], axis=0).tolist() for key in slides[0]}
+    return {"slides": len(slides)} | {
+        key: dict(zip(SCORES, values, strict=True)) for key, values in means.items()
     }
 
 
 @torch.inference_mode()
-def _one_slide(result: Result, rng: np.random.Generator) -> dict[str, tuple[float, float, float]]:
+def faithfulness(result: Result) -> Scores | None:
+    """None where the slide has no tissue that the model finds less suspicious, to delete with.
+
+    Deleting scattered pixels would thin a large lesion everywhere, and so beat any true map. The
+    random maps are therefore the evidence map itself, shifted at random, which keeps its shape.
+    """
     model, target = result.model, result.model.classes.index(result.target)
-    absorbance, evidence = _region(result)
+    absorbance, evidence = _windows(result)
     projection = torch.tensor(model.basis.projection, dtype=torch.float32)
     centred = torch.nan_to_num(absorbance - torch.tensor(model.basis.mean, dtype=torch.float32))
-    components = centred @ projection
+    components, rng = centred @ projection, np.random.default_rng(0)
 
     def confidence(changed: torch.Tensor) -> float:
-        logits = model.network.slide_logits(
-            Tiles.joined([model.network.encode_components(changed[None]).tiles])
-        )
-        return float(model.card.decision.probabilities(logits.numpy())[target])
+        tiles = Tiles.joined([model.network.encode_components(changed).tiles])
+        logits = model.network.slide_logits(tiles).numpy()
+        return float(model.card.decision.probabilities(logits)[target])
 
-    quiet = components[torch.from_numpy(evidence <= np.quantile(evidence, 0.25))].mean(0)
+    quiet = components[torch.from_numpy(evidence <= np.quantile(evidence, 0.1))].mean(0)
 
     def keeping_pixels(kept: np.ndarray) -> float:
-        return confidence(
-            torch.where(torch.from_numpy(kept).view(*evidence.shape, 1), components, quiet)
-        )
+        mask = torch.from_numpy(kept).view(*evidence.shape, 1)
+        return confidence(torch.where(mask, components, quiet))
 
+    if keeping_pixels(np.zeros(evidence.size, bool)) >= confidence(components):
+        return None
     covariance = torch.linalg.inv(torch.tensor(model.domain.whitening @ model.domain.whitening.T))
 
     def keeping_bands(kept: np.ndarray) -> float:
@@ -56,38 +61,53 @@ def _one_slide(result: Result, rng: np.random.Generator) -> dict[str, tuple[floa
         predictor = torch.linalg.solve(covariance[kept][:, kept], covariance[kept]).float()
         return confidence(centred[..., kept] @ (predictor @ projection))
 
-    found = {}
-    for kind, importance, keeping in (
-        ("maps", evidence.ravel(), keeping_pixels),
-        ("bands", result.band_attention, keeping_bands),
-    ):
-        assert importance is not None
-        found[kind] = _curves(np.argsort(-importance, kind="stable"), keeping)
-        found[f"{kind}_random"] = _curves(rng.permutation(len(importance)), keeping)
-    return found
+    dropped, weights = max(DROP_SHARE, float((evidence > 0).mean())), result.band_attention
+    assert weights is not None
+    shifted = (
+        np.roll(evidence, (number, *rng.integers(evidence.shape[1:])), (0, 1, 2))
+        for number in range(RANDOM_MAPS)
+    )
+    random = [_curves(own.ravel(), keeping_pixels, dropped) for own in shifted]
+    return {
+        "maps": _curves(evidence.ravel(), keeping_pixels, dropped),
+        "maps_random": np.mean(random, axis=0).tolist(),
+        "bands": _curves(weights, keeping_bands, DROP_SHARE),
+        "bands_random": _curves(rng.permutation(weights), keeping_bands, DROP_SHARE),
+    }
 
 
 def _curves(
-    order: np.ndarray, keeping: Callable[[np.ndarray], float]
-) -> tuple[float, float, float]:
-    tops = [np.argsort(order) < round(share * len(order)) for share in SHARES]
-    deleted, inserted = [keeping(~top) for top in tops], [keeping(top) for top in tops]
-    drop = deleted[0] - deleted[SHARES.index(DROP_SHARE)]
-    return float(np.trapezoid(deleted, SHARES)), float(np.trapezoid(inserted, SHARES)), drop
+    importance: np.ndarray, keeping: Callable[[np.ndarray], float], dropped: float
+) -> list[float]:
+    ranks = np.argsort(np.argsort(-importance, kind="stable"))
+    *tops, top = (ranks < round(share * len(ranks)) for share in (*SHARES, dropped))
+    deleted = [keeping(~own) for own in tops]
+    inserted = [deleted[-1], *map(keeping, tops[1:-1]), deleted[0]]
+    areas = (float(np.trapezoid(curve, SHARES)) for curve in (deleted, inserted))
+    return [*areas, deleted[0] - keeping(~top)]
 
 
-def _region(result: Result) -> tuple[torch.Tensor, np.ndarray]:
-    """Absorbance, (y, x, band), and evidence, (y, x), around the peak."""
+def _windows(result: Result) -> tuple[torch.Tensor, np.ndarray]:
+    """Absorbance, (window, y, x, band), and evidence, (window, y, x).
+
+    One window lies on the peak of evidence, and one where there is least, since a lesion may fill
+    the first. They are one where the slide is a single small field.
+    """
     assert result.evidence_maps is not None
-    field = result.slide.fields[result.ranking[0]]
-    grid = result.evidence_maps.grids[result.ranking[0]]
+    fields, grids = result.slide.fields, result.evidence_maps.grids
     projector = Projector(result.model.card.optics, result.model.card.settings)
-    cell = int(grid.step) // projector.binning
-    peak = np.unravel_index(grid.values.argmax(), grid.values.shape)
-    rows, columns = (
-        np.arange(side)[max(0, min(int(centre) * cell - REGION // 2, side - REGION)) :][:REGION]
-        for centre, side in zip(peak, projector.grid_shape(field), strict=True)
-    )
-    return projector.absorbance(Bundle(field), rows.tolist())[0, :, columns], grid.values[
-        np.ix_(rows // cell, columns // cell)
-    ]
+    cell, top = int(grids[0].step) // projector.binning, result.ranking[0]
+    size = np.minimum(projector.grid_shape(fields[top]), WINDOW)
+    large = (i for i in range(len(fields)) if (size <= projector.grid_shape(fields[i])).all())
+    lowest = min(large, key=lambda index: (index == top, np.quantile(grids[index].values, 0.1)))
+    corners: dict[tuple[int, ...], None] = {}
+    for index, values in ((top, grids[top].values), (lowest, -grids[lowest].values)):
+        centre = cell * np.array(np.unravel_index(values.argmax(), values.shape))
+        corner = np.clip(centre - size // 2, 0, projector.grid_shape(fields[index]) - size)
+        corners[index, *corner.tolist()] = None
+    absorbance, evidence = [], []
+    for index, y, x in corners:
+        rows, columns = y + np.arange(size[0]), x + np.arange(size[1])
+        absorbance.append(projector.absorbance(Bundle(fields[index]), rows.tolist())[0, :, columns])
+        evidence.append(grids[index].values[np.ix_(rows // cell, columns // cell)])
+    return torch.stack(absorbance), np.stack(evidence)

@@ -1,15 +1,33 @@
 """Each plot, drawn on axes that a dock or a report supplies."""
 
+import io
+import textwrap
 from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from napari_mshan.spectra.resampling import Bands
 
 Curve = tuple[str, np.ndarray, np.ndarray, np.ndarray | None]
 """A name, positions, values and, for a region, their spread."""
+
+
+def to_bytes(figure: Figure, kind: str, dpi: int = 150) -> bytes:
+    content = io.BytesIO()
+    figure.savefig(content, format=kind, dpi=dpi)
+    return content.getvalue()
+
+
+def warn_on(figure: Figure, warnings: Sequence[str]) -> None:
+    """Above a figure that may be passed on without its report."""
+    if warnings:
+        lines = (
+            textwrap.fill(f"Warning: {own}", int(15 * figure.get_figwidth())) for own in warnings
+        )
+        figure.suptitle("\n".join(lines), color="#b35900", fontsize=8, parse_math=False)
 
 
 def learning_curves(axes: Axes, history: Sequence[dict[str, str]]) -> None:
@@ -91,8 +109,9 @@ def calibration(axes: Axes, positive: np.ndarray, chances: np.ndarray) -> None:
 
 
 def confusion(axes: Axes, labels: np.ndarray, calls: np.ndarray, classes: Sequence[str]) -> None:
-    """The last column holds the slides with no call."""
-    counts = np.zeros((len(classes), len(classes) + 1), int)
+    """The last columns hold disease of an uncertain type, if there is any, and no call."""
+    columns = [*classes, *["type\nuncertain"] * bool((calls == len(classes)).any()), "no call"]
+    counts = np.zeros((len(classes), len(columns)), int)
     np.add.at(counts, (labels, calls), 1)
     axes.imshow(counts, cmap="Blues", vmin=0)
     for (row, column), count in np.ndenumerate(counts):
@@ -104,6 +123,6 @@ def confusion(axes: Axes, labels: np.ndarray, calls: np.ndarray, classes: Sequen
             va="center",
             color="white" if count > counts.max() / 2 else "black",
         )
-    axes.set_xticks(range(len(classes) + 1), [*classes, "no call"], parse_math=False)
+    axes.set_xticks(range(len(columns)), columns, parse_math=False)
     axes.set_yticks(range(len(classes)), classes, parse_math=False)
     axes.set(xlabel="Call", ylabel="Label", title="Confusion matrix")

@@ -1,72 +1,55 @@
-"""Figures of merit, with intervals from resampling patients.
-
-Each function takes slide weights, (..., slide), so that all resamples are computed at once.
-Class 0 is the normal class, and -1 stands for no call.
-"""
-
-from collections.abc import Sequence
+"""Metrics of slides, each with its interval. Class 0 is normal, and -1 stands for no call."""
 
 import numpy as np
 
-RESAMPLES = 2000
+from napari_mshan.evaluation.intervals import (
+    Estimate,
+    auc_estimate,
+    auc_influences,
+    macro,
+    proportion,
+)
+
 NO_CALL = -1
 
 
-def resample_weights(patients: Sequence[str], seed: int = 0) -> np.ndarray:
-    """(RESAMPLES, slide): how often each slide's patient was drawn."""
-    names, patient_of = np.unique(patients, return_inverse=True)
-    chances = np.full(len(names), 1 / len(names))
-    return (
-        np.random.default_rng(seed)
-        .multinomial(len(names), chances, RESAMPLES)[:, patient_of]
-        .astype(float)
-    )
-
-
-def interval(resampled: np.ndarray) -> list[float]:
-    """The central 95% of the resamples in which the figure is defined."""
-    defined = resampled[np.isfinite(resampled)]
-    return np.percentile(defined, (2.5, 97.5)).tolist() if len(defined) else [np.nan, np.nan]
-
-
-def auc(positive: np.ndarray, scores: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+def auc(positive: np.ndarray, scores: np.ndarray) -> float:
     """The chance that a positive outscores a negative, ties counting half. NaN is left out."""
-    weights = np.ones(len(scores)) if weights is None else weights
-    hits, misses = (np.flatnonzero(side & ~np.isnan(scores)) for side in (positive, ~positive))
-    misses = misses[np.argsort(scores[misses])]
-    below = np.insert(weights[..., misses].cumsum(axis=-1), 0, 0, axis=-1)
-    under = np.searchsorted(scores[misses], scores[hits], "left")
-    up_to = np.searchsorted(scores[misses], scores[hits], "right")
-    wins = (weights[..., hits] * (below[..., under] + below[..., up_to]) / 2).sum(axis=-1)
-    return _ratio(wins, weights[..., hits].sum(axis=-1) * below[..., -1])
+    known = positive[~np.isnan(scores)]
+    return auc_influences(positive, scores)[0] if known.any() and not known.all() else np.nan
 
 
-def class_auc(labels: np.ndarray, probabilities: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """With more than two classes, the mean of each present class against the rest."""
-    classes = [1] if probabilities.shape[1] == 2 else np.unique(labels).tolist()
-    return np.mean([auc(labels == k, probabilities[:, k], weights) for k in classes], axis=0)
+def scored_classes(labels: np.ndarray, classes: int) -> list[int]:
+    """Those that AUC and F1 are means over: the positive one of two, or else all that occur."""
+    return [1] if classes == 2 else np.unique(labels).tolist()
+
+
+def class_auc(
+    labels: np.ndarray, probabilities: np.ndarray, patients: np.ndarray
+) -> Estimate | None:
+    """With more than two classes, the mean of each against the rest."""
+    classes = scored_classes(labels, probabilities.shape[1])
+    return macro([auc_estimate(labels == k, probabilities[:, k], patients) for k in classes])
 
 
 def call_metrics(
-    labels: np.ndarray, calls: np.ndarray, classes: int, weights: np.ndarray
-) -> dict[str, np.ndarray]:
-    """A no-call counts as wrong. With more than two classes F1 is the mean over the classes."""
+    labels: np.ndarray, calls: np.ndarray, classes: int, patients: np.ndarray
+) -> dict[str, Estimate | None]:
+    """No call counts as wrong. Any call above 0 counts as finding disease."""
 
-    def total(where: np.ndarray) -> np.ndarray:
-        return weights[..., where].sum(axis=-1)
+    def share(hits: np.ndarray, among: np.ndarray) -> Estimate | None:
+        return proportion(hits[among], patients[among])
 
-    scored = [1] if classes == 2 else np.unique(labels).tolist()
-    f1 = [
-        _ratio(2 * total((labels == k) & (calls == k)), total(labels == k) + total(calls == k))
-        for k in scored
-    ]
+    def f1(k: int) -> Estimate | None:
+        """F1 rises with the Jaccard index, which is a proportion."""
+        if not (jaccard := share(calls == labels, (labels == k) | (calls == k))):
+            return None
+        value, low, high = (2 * own / (1 + own) for own in np.array(list(jaccard.values())))
+        return Estimate(value=value, low=low, high=high)
+
     return {
-        "accuracy": _ratio(total(calls == labels), weights.sum(axis=-1)),
-        "f1": np.mean(f1, axis=0),
-        "sensitivity": _ratio(total((labels > 0) & (calls > 0)), total(labels > 0)),
-        "specificity": _ratio(total((labels == 0) & (calls == 0)), total(labels == 0)),
+        "accuracy": proportion(calls == labels, patients),
+        "f1": macro([f1(k) for k in scored_classes(labels, classes)]),
+        "sensitivity": share(calls > 0, labels > 0),
+        "specificity": share(calls == 0, labels == 0),
     }
-
-
-def _ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
-    return np.divide(part, whole, out=np.full(np.shape(part), np.nan), where=whole > 0)

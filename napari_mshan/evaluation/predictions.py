@@ -1,16 +1,23 @@
 """The table of one prediction for each slide."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from napari_mshan.diagnosis.result import Result
+from napari_mshan.evaluation.discrimination import Pair, pairs_of
 from napari_mshan.evaluation.metrics import NO_CALL
 from napari_mshan.io.cohort import Row
-from napari_mshan.io.tables import read_table, write_table
+from napari_mshan.io.tables import read_table, table_bytes
+from napari_mshan.words import TYPE_UNCERTAIN
+
+if TYPE_CHECKING:
+    from napari_mshan.diagnosis.result import Result
 
 TEXT = ("slide", "patient", "label", "split", "call", "reason", "fingerprint")
 
@@ -27,7 +34,7 @@ class Entry(NamedTuple):
     probabilities: list[float] | None
 
     @classmethod
-    def of(cls, row: Row, split: str, result: Result) -> "Entry":
+    def of(cls, row: Row, split: str, result: Result) -> Entry:
         chances = list(result.probabilities.values()) if result.probabilities else None
         return cls(
             row.slide,
@@ -52,8 +59,12 @@ class Predictions:
 
     @property
     def calls(self) -> np.ndarray:
+        """Disease of an uncertain type is one past the last class."""
+        codes = {name: code for code, name in enumerate(self.classes)}
+        uncalled = {TYPE_UNCERTAIN: len(self.classes)}
         return np.array(
-            [self.classes.index(e.call) if e.call else NO_CALL for e in self.entries], int
+            [codes[e.call] if e.call else uncalled.get(e.reason, NO_CALL) for e in self.entries],
+            int,
         )
 
     @property
@@ -70,24 +81,33 @@ class Predictions:
         return np.where(np.isnan(chances[:, 0]), NO_CALL, chances.argmax(axis=1))
 
     @property
-    def patients(self) -> list[str]:
-        return [entry.patient for entry in self.entries]
+    def patients(self) -> np.ndarray:
+        return np.array([entry.patient for entry in self.entries], str)
 
-    def headline(self) -> "Predictions":
+    @cached_property
+    def pairs(self) -> list[Pair]:
+        return pairs_of(self.classes, self.labels, self.probabilities, self.patients)
+
+    @property
+    def kind(self) -> str:
+        return "out-of-fold" if self.where("fold").entries else "test"
+
+    def where(self, split: str) -> Predictions:
+        return replace(self, entries=[e for e in self.entries if e.split.startswith(split)])
+
+    def headline(self) -> Predictions:
         """The out-of-fold slides of a cross-validation, or else all."""
-        return replace(
-            self, entries=[e for e in self.entries if e.split.startswith("fold")] or self.entries
-        )
+        return self if self.kind == "test" else self.where("fold")
 
-    def write(self, path: Path) -> None:
+    def to_bytes(self) -> bytes:
         header = [*TEXT, *(f"p({name})" for name in self.classes)]
         blank = [""] * len(self.classes)
-        write_table(
-            path, header, [(*e[: len(TEXT)], *(e.probabilities or blank)) for e in self.entries]
+        return table_bytes(
+            header, [(*e[: len(TEXT)], *(e.probabilities or blank)) for e in self.entries]
         )
 
     @classmethod
-    def read(cls, path: Path, classes: list[str]) -> "Predictions":
+    def read(cls, path: Path, classes: list[str]) -> Predictions:
         entries = []
         for row in read_table(path):
             chances = [float(cell) for name in classes if (cell := row[f"p({name})"])]

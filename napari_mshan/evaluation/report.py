@@ -1,23 +1,24 @@
 """A run's predictions, metrics and one readable page."""
 
 import base64
-import io
 import json
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from jinja2 import Environment, PackageLoader
 from matplotlib.figure import Figure
 
 from napari_mshan.evaluation import figures, wording
+from napari_mshan.evaluation.faithfulness import mean_faithfulness
 from napari_mshan.evaluation.predictions import Predictions
-from napari_mshan.evaluation.summary import cautions, summarise
+from napari_mshan.evaluation.summary import cautions, held_out_metrics
 from napari_mshan.evaluation.tester import Tester
+from napari_mshan.io.outputs import write_outputs
 from napari_mshan.io.tables import read_table
-from napari_mshan.io.writing import write_whole
+from napari_mshan.models.decision import CLOSE
 from napari_mshan.models.model import Model
 from napari_mshan.runs import FORMAT_VERSION, Run
+from napari_mshan.words import UNVALIDATED
 
 
 def write_report(
@@ -31,39 +32,44 @@ def write_report(
     facts: Sequence[str],
 ) -> None:
     """`warnings` open the page; `facts` describe the cohort and the method."""
-    main = predictions.headline()
-    folded = any(entry.split.startswith("fold") for entry in main.entries)
-    summary = summarise(main)
+    main, card = predictions.headline(), model.card
+    promise = {
+        "asked": card.settings.sensitivity,
+        "attained": card.decision.sensitivity,
+        "threshold": card.decision.negative_below,
+        "capped": card.decision.negative_below == CLOSE[0],
+    }
+    every_warning = [*[UNVALIDATED] * (not card.validated), *warnings, *card.warnings]
     metrics: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "classes": predictions.classes,
-        "kind": "out-of-fold" if folded else "test",
         "simulated": simulated,
-        "warnings": [*warnings, *cautions(main, summary)],
-        "figures": summary,
+        "warnings": list(dict.fromkeys([*every_warning, *cautions(main)])),
+        "sensitivity": promise if card.validated else None,
+        **held_out_metrics(predictions),
         "parameters": sum(part.numel() for part in model.network.parameters()),
         "seconds_per_slide": tester.seconds_per_slide,
-        "faithfulness": tester.faithfulness(),
+        "faithfulness": mean_faithfulness(tester.explained),
     }
-    if folded and (tested := [entry for entry in predictions.entries if entry.split == "test"]):
-        metrics["test_figures"] = summarise(replace(predictions, entries=tested))
-    predictions.write(run.predictions)
-    write_whole(run.metrics, json.dumps(metrics, indent=1))
-    write_whole(
-        run.report,
-        render(
-            "report.html",
-            name=run.folder.resolve().name,
-            metrics=metrics,
-            sections=wording.sections(metrics),
-            plots=as_png(_plots(run, main)),
-            facts=facts,
-            card=model.card,
-            faithfulness=wording.faithfulness_table(metrics["faithfulness"]),
-            predictions=predictions,
-            versions=run.read_record()["versions"] if run.record.exists() else {},
-        ),
+    page = render(
+        "report.html",
+        name=run.folder.resolve().name,
+        metrics=metrics,
+        decisions=wording.decisions(metrics),
+        sections=wording.sections(metrics),
+        plots=as_png(_plots(run, main)),
+        facts=facts,
+        card=card,
+        faithfulness=wording.faithfulness_table(metrics["faithfulness"]),
+        predictions=predictions,
+        versions=run.read_record()["versions"] if run.record.exists() else {},
     )
+    contents = (predictions.to_bytes(), json.dumps(metrics, indent=1).encode(), page.encode())
+    write_outputs(run.folder, dict(zip(report_files(run), contents, strict=True)))
+
+
+def report_files(run: Run) -> list[str]:
+    return [path.name for path in (run.predictions, run.metrics, run.report)]
 
 
 def render(page: str, **content: Any) -> str:
@@ -73,9 +79,7 @@ def render(page: str, **content: Any) -> str:
 
 def as_png(figure: Figure) -> str:
     """For a data URL, so that the page is one file that fetches nothing."""
-    content = io.BytesIO()
-    figure.savefig(content, format="png", dpi=100)
-    return base64.b64encode(content.getvalue()).decode()
+    return base64.b64encode(figures.to_bytes(figure, "png", 100)).decode()
 
 
 def _plots(run: Run, predictions: Predictions) -> Figure:

@@ -4,18 +4,23 @@ import hashlib
 from dataclasses import replace
 from pathlib import Path
 
+from napari_mshan.diagnosis.screening import mismatched, unreadable
 from napari_mshan.errors import InputError
-from napari_mshan.evaluation.confounds import batch_warning
+from napari_mshan.evaluation.confounds import batch_warning, illumination, lamp_warning
 from napari_mshan.evaluation.predictions import Predictions
-from napari_mshan.evaluation.report import write_report
+from napari_mshan.evaluation.report import report_files, write_report
 from napari_mshan.evaluation.tester import Tester
 from napari_mshan.io.cohort import read_cohort
-from napari_mshan.io.labels import meaning
+from napari_mshan.io.labels import class_key, meaning
+from napari_mshan.io.outputs import check_outputs
+from napari_mshan.io.patients import patient_key
 from napari_mshan.io.slide import StrPath
 from napari_mshan.io.tables import read_table
 from napari_mshan.models.model import load_model
+from napari_mshan.models.projector import Projector
 from napari_mshan.progress import Progress, counted, silent
 from napari_mshan.runs import Run
+from napari_mshan.words import listed
 
 
 def evaluate(
@@ -44,6 +49,7 @@ def evaluate(
             f"{target.folder}: this is a training run, whose figures would be lost; choose "
             "another --out"
         )
+    check_outputs(target.folder, report_files(target))
     opened, problems = table.open_all(None, progress)
     classes = {row: _class_of(row.label, model.classes) for row in table.rows if row.label}
     problems += [
@@ -54,28 +60,43 @@ def evaluate(
     if problems:
         raise table.refusal(problems)
 
-    unseen = [row for row, slide in opened.items() if not model.has_seen(slide)]
+    optics = model.card.optics
+    readable = {
+        row: slide.at(optics.pixel_size)
+        for row, slide in opened.items()
+        if not unreadable(slide, optics)
+    }
+    opened |= readable
+    seen = [
+        r for r in counted(list(opened), "Comparing fields", progress) if model.has_seen(opened[r])
+    ]
+    unseen = {
+        replace(row, label=str(classes[row])): opened[row] for row in opened if row not in seen
+    }
     if not unseen:
         raise InputError(f"{table.path}: the model was trained on every one of these slides")
-    warnings = batch_warning([row.batch for row in unseen], [row.label for row in unseen])
-    if len(unseen) < len(opened):
-        warnings.append(
-            f"{len(opened) - len(unseen)} slides that the model was trained on are left out of "
-            "every figure."
-        )
+    warnings = [
+        f"{len(seen)} slides that the model was trained on, in whole or in part, are left out of "
+        f"every figure: {listed([row.slide for row in seen])}."
+    ] * bool(seen)
     splits = read_table(source.splits) if source.splits.exists() else []
-    if shared := {row["patient"] for row in splits if row["split"] != "test"} & {
-        row.patient for row in unseen
-    }:
+    known = {patient_key(r["patient"]) for r in splits if r["split"] not in ("test", "excluded")}
+    if shared := sorted({row.patient for row in unseen if patient_key(row.patient) in known}):
         warnings.append(
-            f"{len(shared)} patients have the identifier of a training patient. If they are the "
-            "same people, these figures are too good."
+            f"{len(shared)} patients have the identifier of a training patient ({listed(shared)}). "
+            "If they are the same people, these figures are too good."
         )
-    tester = Tester(model, device)
+    tester, projector = Tester(model, device), Projector(optics, model.card.settings)
     entries = [
-        tester.test(replace(row, label=str(classes[row])), opened[row])
-        for row in counted(unseen, "Diagnosing slides", progress)
+        tester.test(row, unseen[row])
+        for row in counted(list(unseen), "Diagnosing slides", progress)
     ]
+    lamps = {
+        row: illumination(slide, projector, model.domain)
+        for row, slide in unseen.items()
+        if not (unreadable(slide, optics) or mismatched(slide, optics))
+    }
+    warnings += batch_warning(list(unseen)) + lamp_warning(lamps)
     write_report(
         target,
         Predictions(model.classes, entries),
@@ -83,14 +104,18 @@ def evaluate(
         tester,
         simulated=any(slide.simulated for slide in opened.values()),
         warnings=warnings,
-        facts=[f"The model {model.name}, unchanged, on {table.path.parent.name}/{table.path.name}"],
+        facts=[
+            f"The model {model.name}, unchanged, on {table.path.parent.name}/{table.path.name}",
+            *table.notes,
+            *table.left_out(opened),
+        ],
     )
     return target
 
 
 def _class_of(label: str, classes: list[str]) -> str | None:
     """The model's class for another lab's label: the same word, or a usual word for the same."""
-    if same := [name for name in classes if name.casefold() == label.casefold()]:
+    if same := [name for name in classes if class_key(name) == class_key(label)]:
         return same[0]
     if (
         len(classes) == 2

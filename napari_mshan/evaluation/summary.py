@@ -4,75 +4,73 @@ from typing import Any
 
 import numpy as np
 
-from napari_mshan.evaluation.confounds import beats_chance
-from napari_mshan.evaluation.metrics import (
-    NO_CALL,
-    call_metrics,
-    class_auc,
-    interval,
-    resample_weights,
-)
+from napari_mshan.evaluation.discrimination import TEST_LEVEL
+from napari_mshan.evaluation.intervals import proportion
+from napari_mshan.evaluation.metrics import NO_CALL, call_metrics, class_auc
 from napari_mshan.evaluation.predictions import Predictions
+from napari_mshan.runs import Run
+
+CHANCE_IN_FORMAT_1 = "The model is no better than chance"
 
 
 def summarise(predictions: Predictions) -> dict[str, Any]:
     """Counts, and each figure as {'value', 'low', 'high'}; None where it is not defined."""
-    labels, calls, classes = predictions.labels, predictions.calls, len(predictions.classes)
-    refused = int((predictions.likeliest == NO_CALL).sum())
+    labels, calls, patients = predictions.labels, predictions.calls, predictions.patients
+    classes, refused = len(predictions.classes), int((predictions.likeliest == NO_CALL).sum())
     counts = {
         "slides": len(labels),
-        "patients": len(set(predictions.patients)),
+        "patients": len(set(patients)),
         "refused": refused,
         "close": int((calls == NO_CALL).sum()) - refused,
+        "type_uncertain": int((calls == classes).sum()),
     }
     if not len(labels):
         return counts
-    weights = np.vstack([np.ones(len(labels)), resample_weights(predictions.patients)])
-    views = {
-        "calls": call_metrics(labels, calls, classes, weights),
-        "called_only": call_metrics(labels, calls, classes, weights * (calls != NO_CALL)),
-        "likeliest": call_metrics(labels, predictions.likeliest, classes, weights),
-    }
+    called = calls != NO_CALL
     return counts | {
-        "auc": estimate(class_auc(labels, predictions.probabilities, weights)),
-        "no_call": estimate(weights[:, calls == NO_CALL].sum(axis=1) / weights.sum(axis=1)),
-        **{
-            view: {name: estimate(v) for name, v in figures.items()}
-            for view, figures in views.items()
-        },
+        "auc": class_auc(labels, predictions.probabilities, patients),
+        "pairs": [
+            {"classes": [pair.first, pair.second], "auc": pair.auc} for pair in predictions.pairs
+        ],
+        "no_call": proportion(~called, patients),
+        "calls": call_metrics(labels, calls, classes, patients),
+        "called_only": call_metrics(labels[called], calls[called], classes, patients[called]),
+        "likeliest": call_metrics(labels, predictions.likeliest, classes, patients),
     }
 
 
-def estimate(values: np.ndarray) -> dict[str, float] | None:
-    """From a figure followed by its resamples."""
-    low, high = interval(values[1:])
-    return (
-        {"value": float(values[0]), "low": low, "high": high}
-        if np.isfinite(values[0] + low)
-        else None
-    )
+def held_out_metrics(predictions: Predictions) -> dict[str, Any]:
+    """The parts of `metrics.json` that follow from the predictions alone."""
+    main, tested = predictions.headline(), predictions.where("test")
+    metrics = {"kind": main.kind, "figures": summarise(main)}
+    if main.kind != "test" and tested.entries:
+        metrics["test_figures"] = summarise(tested)
+    return metrics
 
 
-def cautions(predictions: Predictions, figures: dict[str, Any]) -> list[str]:
+def cautions(predictions: Predictions) -> list[str]:
     """What a reader must know before trusting the figures."""
-    if not figures["slides"]:
+    if not predictions.entries:
         return [
             "No slide was held out for testing, so this run has no figures. Use `mshan evaluate`."
         ]
-    labels, chances = predictions.labels, predictions.probabilities
-    known = chances[~np.isnan(chances[:, 0])]
-    if figures["auc"] is None:
+    if not predictions.pairs:
         return [
             "The slides with a probability do not cover both kinds of class, so there is no AUC."
         ]
-    found = []
-    if len(known) > 1 and np.ptp(known, axis=0).max() < 1e-4:
+    chances, named = predictions.probabilities, len(predictions.classes) > 2
+    found = [pair.caution(predictions.kind, TEST_LEVEL, named=named) for pair in predictions.pairs]
+    if np.ptp(chances[~np.isnan(chances[:, 0])], axis=0).max() < 1e-4:
         found.append("The model gives every slide the same answer: training found nothing to use.")
-    scored = [1] if len(predictions.classes) == 2 else np.unique(labels).tolist()
-    tests = (beats_chance(labels == k, chances[:, k], 0.025 / len(scored)) for k in scored)
-    if figures["auc"]["low"] <= 0.5 or not any(tests):
-        found.append(
-            f"The model is no better than chance, as far as these {figures['slides']} slides can "
-            f"show (AUC {figures['auc']['value']:.2f}). Do not rely on its calls."
-        )
-    return found
+    return list(filter(None, found))
+
+
+def current_metrics(run: Run) -> dict[str, Any]:
+    """A run's metrics. Those of format 1 have intervals that are too narrow, and are redone."""
+    metrics = run.read_metrics()
+    if metrics["format_version"] > 1:
+        return metrics
+    predictions = Predictions.read(run.predictions, metrics["classes"])
+    kept = [own for own in metrics["warnings"] if not own.startswith(CHANCE_IN_FORMAT_1)]
+    warnings = list(dict.fromkeys([*kept, *cautions(predictions.headline())]))
+    return metrics | held_out_metrics(predictions) | {"warnings": warnings, "faithfulness": None}

@@ -1,6 +1,9 @@
 """Stored metrics as text, for the terminal, the dock and the report alike."""
 
+from collections.abc import Mapping
 from typing import Any
+
+from napari_mshan.words import rounded_down, sensitivity_caution
 
 VIEWS = {
     "calls": "Calls; no call counts as wrong",
@@ -15,7 +18,7 @@ METRICS = {
 }
 
 
-def shown(figure: dict[str, float] | None) -> str:
+def shown(figure: Mapping[str, Any] | None) -> str:
     return (
         "n/a"
         if figure is None
@@ -27,12 +30,34 @@ def overview(figures: dict[str, Any], kind: str, simulated: bool) -> list[str]:
     if not figures["slides"]:
         return []
     slides, refused, close = figures["slides"], figures["refused"], figures["close"]
+    pairs, uncertain = figures["pairs"], figures["type_uncertain"]
     return [
         f"{slides} {'simulated ' * simulated}{kind} slides of {figures['patients']} patients.",
         f"AUC {shown(figures['auc'])}, on the {slides - refused} slides that have a probability.",
-        f"No call on {(refused + close) / slides:.1%}: {refused} outside the model's domain, "
-        f"{close} too close.",
+        *(
+            f"AUC for {pair['classes'][1]} against {pair['classes'][0]}: {shown(pair['auc'])}."
+            for pair in pairs * (len(pairs) > 1)
+        ),
+        f"No call on {(refused + close) / slides:.1%}: {refused} refused, {close} too close."
+        + f" Disease of an uncertain type in {uncertain} more." * bool(uncertain),
     ]
+
+
+def decisions(metrics: dict[str, Any]) -> list[str]:
+    """Which class is normal, and what a negative call vouches for."""
+    lines = [f"The normal class is {metrics['classes'][0]}."]
+    if promise := metrics.get("sensitivity"):
+        asked, attained = promise["asked"], promise["attained"]
+        lines += sensitivity_caution(asked, attained) or [
+            f"The held-out patients vouch for a sensitivity of {rounded_down(attained)}, and "
+            f"{100 * asked:g}% was asked."
+        ]
+        if promise["capped"]:
+            lines.append(
+                f"The negative threshold is at its upper limit, {promise['threshold']:g}, so "
+                "asking for less changes nothing."
+            )
+    return lines
 
 
 def table(figures: dict[str, Any]) -> list[list[str]]:
@@ -56,7 +81,7 @@ def sections(metrics: dict[str, Any]) -> list[tuple[list[str], list[list[str]]]]
 def faithfulness_table(found: dict[str, Any] | None) -> list[list[str]]:
     names = {
         "maps": "Evidence map",
-        "maps_random": "Random pixels",
+        "maps_random": "That map, shifted at random",
         "bands": "Spectral attention",
         "bands_random": "Random bands",
     }

@@ -15,6 +15,7 @@ from napari_mshan.gui.result_panel import ResultPanel
 from napari_mshan.gui.slide_panel import SlidePanel
 from napari_mshan.gui.tasks import Runner
 from napari_mshan.gui.widgets import WARNING, Bar, Dock, Text, button, column, device_box, row
+from napari_mshan.io.inputs import has_changed
 from napari_mshan.progress import Progress
 from napari_mshan.runs import Run
 
@@ -63,7 +64,7 @@ class DiagnosisDock(Dock):
         self.runner.progressed.connect(self.bar.advance)
         self.follow(session.slide_changed, self._on_slide)
         self.follow(session.result_changed, self._on_result)
-        self.follow(session.model_offered, self.model.select)
+        self.follow(session.model_changed, self.runner.cancel)
         self.follow(session.blind_changed, self._on_blind)
         self.follow(session.opener.failed, self.slide_panel.ask_about)
         self.follow(session.tour.changed, self.result_panel.hotspots.refresh)
@@ -82,12 +83,20 @@ class DiagnosisDock(Dock):
         others = list(self.session.results.values())
         model, device = self.model.currentData(), self.device.currentText()
 
-        def job(progress: Progress) -> tuple[Result, list[LayerData]]:
+        def job(progress: Progress) -> tuple[Result, list[LayerData]] | None:
+            if has_changed(slide):
+                return None
             result = run_diagnosis(slide, model, device, progress)
             return result, explain(result, display, others)
 
+        self.session.use_model(model)
         self.session.set_result(None)
-        self.runner.start(job, lambda found: self.session.showing(*found))
+        self.runner.start(
+            job,
+            lambda found: (
+                self.session.showing(*found) if found else self.session.reopen(self.start)
+            ),
+        )
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
         if any(url.isLocalFile() for url in event.mimeData().urls()):

@@ -9,8 +9,11 @@ from napari_mshan.io.slide import Slide
 PLUGIN = "napari-mshan"
 
 
-def open_viewer(slide: Slide, device: str | None = None) -> napari.Viewer:
+def open_viewer(slide: Slide, device: str | None = None, model: str | None = None) -> napari.Viewer:
+    """Without a `model`, the worklist's last one is chosen."""
     viewer = napari.Viewer(title="napari-mshan")
+    if model:
+        session_of(viewer).use_model(model)
     front, diagnosis = viewer.window.add_plugin_dock_widget(PLUGIN, "Diagnosis")
     if device:
         diagnosis.device.setCurrentText(device)
@@ -21,6 +24,6 @@ def open_viewer(slide: Slide, device: str | None = None) -> napari.Viewer:
     return viewer
 
 
-def launch(slide: Slide, device: str | None = None) -> None:
-    viewer = open_viewer(slide, device)  # noqa: F841  The reference keeps the window alive.
+def launch(slide: Slide, device: str | None, model: str | None) -> None:
+    viewer = open_viewer(slide, device, model)  # noqa: F841  This keeps the window alive.
     napari.run()

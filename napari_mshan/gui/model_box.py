@@ -1,7 +1,8 @@
-"""Choosing a model: a bundled one, one trained in this window, or a file."""
+"""Choosing the window's one model: a bundled one, one trained in this window, or a file."""
 
 from pathlib import Path
 
+from qtpy.QtCore import QSignalBlocker
 from qtpy.QtWidgets import QComboBox, QFileDialog
 
 from napari_mshan.gui.widgets import Dock
@@ -9,22 +10,22 @@ from napari_mshan.runs import BUNDLED, Run
 
 
 class ModelBox(QComboBox):
-    def __init__(self, dock: Dock) -> None:
+    """Every box shows the session's model. Only an `optional` one can choose none."""
+
+    def __init__(self, dock: Dock, *, optional: bool = False) -> None:
         super().__init__()
         self.session = dock.session
         self.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
         for name in BUNDLED:
             self.addItem(f"{name} (demonstration)", name)
-        for source in self.session.offered:
-            self.select(source)
-
-    def offer(self, source: str) -> None:
-        if self.findData(source) < 0:
-            self.addItem(Path(source).name, source)
+        if optional:
+            self.addItem("no model", None)
+        self._follow()
+        self.currentIndexChanged.connect(lambda: self.session.use_model(self.currentData()))
+        dock.follow(self.session.model_changed, self._follow)
 
     def select(self, source: str) -> None:
-        self.offer(source)
-        self.setCurrentIndex(self.findData(source))
+        self.session.use_model(source)
 
     def browse(self) -> None:
         if file := QFileDialog.getOpenFileName(self, "Open a model", "", "Models (*.safetensors)")[
@@ -34,6 +35,15 @@ class ModelBox(QComboBox):
 
     def use_file(self, path: Path) -> None:
         """Every run's model has the same file name, so a run goes by its folder's."""
-        source = str(path.parent if path == Run(path.parent).model else path)
-        self.select(source)
-        self.session.offer_model(source)
+        source = path.parent if path == Run(path.parent).model else path
+        self.session.use_model(str(source), again=True)
+
+    def _follow(self) -> None:
+        sources = [self.itemData(index) for index in range(self.count())]
+        with QSignalBlocker(self):
+            for source in (own for own in self.session.offered if own not in sources):
+                name = Path(source).name
+                self.addItem(name if self.findText(name) < 0 else source, source)
+                sources.append(source)
+            if self.session.model in sources:
+                self.setCurrentIndex(sources.index(self.session.model))

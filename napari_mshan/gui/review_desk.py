@@ -16,14 +16,17 @@ from napari_mshan.gui.screening import Screening, make_screener
 from napari_mshan.gui.session import Session
 from napari_mshan.gui.tasks import Runner
 from napari_mshan.gui.worklist_table import WorklistTable
+from napari_mshan.io.inputs import has_changed, slide_key
+from napari_mshan.io.slide import Slide
 from napari_mshan.progress import Progress
 from napari_mshan.review.store import Listing, SignOff, Store
 from napari_mshan.review.worklist import (
     Decisions,
     Finding,
+    add_slides,
     export_cohort,
     export_worklist,
-    listings_in,
+    listing_of,
 )
 
 if TYPE_CHECKING:
@@ -43,14 +46,14 @@ class ReviewDesk(QObject):
         self.screening, self.loader = Screening(self), Runner(self)
         self.store: Store | None = None
         self.listings: list[Listing] = []
-        self.model: str | None = None
         self.device, self.reviewer = "auto", ""
         self._errands: list[Runner] = []
-        self._seen: set[str] = set()
+        self._recorded: set[tuple[str, str]] = set()
+        """The reviewers and slides that the store is known to have as seen."""
         self._version = 0
         self._poll = QTimer(self, interval=POLL_MS, timeout=self._notice_others)
         self._recheck = QTimer(self, interval=RECHECK_MS, singleShot=True, timeout=self._look_again)
-        self.screening.found.connect(self._take)
+        self.screening.found.connect(self._on_found)
         self.screening.runner.busy_changed.connect(
             lambda busy: self._recheck.stop() if busy else self._recheck.start()
         )
@@ -67,25 +70,17 @@ class ReviewDesk(QObject):
     @property
     def current(self) -> Listing | None:
         """The open slide, whether or not it is on the list."""
-        if not (slide := self.session.slide):
-            return None
-        path = str(slide.path.resolve())
-        options = {key: value for key, value in self.session.options.items() if value}
-        return next(
-            (own for own in self.listings if (own.path, own.options) == (path, options)),
-            Listing(path, "", options),
-        )
+        return listing_of(self.session.slide, self.listings) if self.session.slide else None
 
     def use_store(self, path: Path) -> None:
         self.store, self.listings, self.table.findings = Store(path), [], {}
+        self._recorded = set()
         self._poll.start()
         self.reload()
 
-    def use_model(self, model: str | None, device: str) -> None:
-        self.model, self.device, self.table.findings = model, device, {}
+    def follow_model(self) -> None:
+        self.table.findings = {}
         self.loader.cancel()
-        if self.listings and self.session.result:
-            self.session.set_result(None)
         self._screen()
         self._take({})
         self._load_result()
@@ -105,46 +100,67 @@ class ReviewDesk(QObject):
         self._version = store.path.stat().st_mtime_ns
         before, self.listings = self.listings, store.listings()
         self.table.decisions = Decisions(store.signoffs())
-        if [(a.path, a.options) for a in self.listings] != [(a.path, a.options) for a in before]:
+        old = {own.path: own.options for own in before}
+        altered = [own for own in self.listings if old.get(own.path, own.options) != own.options]
+        for listing in altered:
+            self.table.findings.pop(listing.path, None)
+            if self.current and self.current.path == listing.path and self.current != listing:
+                self.open(listing)
+        if altered or list(old) != [own.path for own in self.listings]:
             self._screen()
         self._take({})
 
     def add(self, source: Path) -> None:
+        def done(notes: list[str]) -> None:
+            self.reload()
+            if notes:
+                self.failed.emit("\n".join(notes))
+
         store = self._store()
-        self._errand(lambda _: store.add(listings_in(source)), lambda _: self.reload())
+        self._errand(lambda _: add_slides(store, source), done)
 
     def remove(self, listings: list[Listing]) -> None:
         self._store().remove(own.path for own in listings)
         self.reload()
 
     def open(self, listing: Listing) -> None:
+        """The last slide goes at once, so that nothing can be signed for it by mistake."""
         self.session.open(listing.path, self._load_result, **listing.options)
+        self.session.close_slide()
 
-    def note_result(self) -> None:
-        if result := self.session.result:
-            self._seen.add(result.slide.fingerprint)
+    def record_seen(self) -> None:
+        """An answer is not blind if the model's was on screen: in the table, or as a result."""
+        if not self.table.hides:
+            findings = self.table.findings.values()
+            self.session.seen |= {str(own.fingerprint) for own in findings if own.diagnosed}
+        new = {(self.reviewer, own) for own in self.session.seen} - self._recorded
+        if new and self.store and self.reviewer:
+            self._recorded |= new
+            try:
+                self.store.mark_seen(self.reviewer, [own for _, own in new])
+            except InputError as error:
+                self.failed.emit(str(error))
 
     def sign(self, decision: str | None, answers: dict[str, Any]) -> None:
-        slide = self.session.slide
-        listing = self.current
-        result = self.session.result
-        store = self._store()
-        if not (slide and listing):
+        session, store, listing = self.session, self._store(), self.current
+        if not listing:
             return
-        finding = self.table.findings.get(listing.path, Finding())
-        known = finding if finding.fingerprint == slide.fingerprint else Finding()
-        checksum, call = (
-            (result.model.checksum, result.call) if result else (known.model, known.call)
-        )
-        blind = self.session.hidden and slide.fingerprint not in self._seen
+        slide, finding = self._unchanged_slide(), self.table.findings.get(listing.path, Finding())
+        checksum = call = None
+        if result := session.result:
+            checksum, call = result.model.checksum, result.call
+        elif session.hidden and finding.inputs == slide_key(slide):
+            checksum, call = finding.model, finding.call
+        fingerprint = slide.fingerprint
+        seen = fingerprint in session.seen or store.has_seen(answers["reviewer"], fingerprint)
         store.sign(
             SignOff(
                 listing.path,
-                slide.fingerprint,
+                fingerprint,
                 decision=decision,
                 model_checksum=checksum,
                 model_call=call,
-                blind=blind,
+                blind=session.hidden and not seen,
                 **answers,
             )
         )
@@ -155,21 +171,16 @@ class ReviewDesk(QObject):
     def export_slide(self, out: Path) -> None:
         from napari_mshan.review.exports import export_slide
 
-        if not (slide := self.session.slide) or self.session.hidden:
+        if not self.session.slide or self.session.hidden:
             raise InputError("Open a slide first, and in blind review sign it off.")
-        job = partial(
-            export_slide,
-            out,
-            slide,
-            self.session.result,
-            self.table.decisions.history(slide.fingerprint),
-        )
+        slide = self._unchanged_slide()
+        history = self.table.decisions.history(slide.fingerprint)
+        job = partial(export_slide, out, slide, self.session.result, history)
         self._errand(lambda _: job(), lambda folder: self.said.emit(f"Wrote {folder}"))
 
     def export_worklist(self, path: Path) -> None:
-        export_worklist(
-            path, [(own, self.table.finding(own)) for own in self.table.rows], self.table.decisions
-        )
+        table = self.table
+        export_worklist(path, [(own, table.finding(own), table.signoff(own)) for own in table.rows])
         self.said.emit(f"Wrote {path}")
 
     def export_cohort(self, path: Path) -> None:
@@ -177,7 +188,9 @@ class ReviewDesk(QObject):
             left_out = f" {counts[1]} are left out: deferred, moved or changed." * bool(counts[1])
             self.said.emit(f"Wrote {counts[0]} slides to {path}.{left_out}")
 
-        job = partial(export_cohort, path, self._store().signoffs(), self.listings)
+        hides = self.table.hides or (lambda _: False)
+        entries = [own for own in self._store().signoffs() if not hides(own.fingerprint)]
+        job = partial(export_cohort, path, entries, self.listings)
         self._errand(lambda _: job(), done)
 
     def close(self) -> None:
@@ -192,6 +205,17 @@ class ReviewDesk(QObject):
             raise InputError("No worklist file is open.")
         return self.store
 
+    def _unchanged_slide(self) -> Slide:
+        slide = self.session.slide
+        assert slide
+        if has_changed(slide):
+            self.session.reopen(self._load_result)
+            raise InputError(
+                f"The files of {slide.name} have changed, so it was opened again. Nothing was "
+                "stored: look at it first."
+            )
+        return slide
+
     def _errand(self, job: Callable[[Progress], Any], then: Callable[[Any], None]) -> None:
         """A job that no later one cancels."""
         runner = next((own for own in self._errands if not own.busy), None)
@@ -203,16 +227,29 @@ class ReviewDesk(QObject):
     def _screen(self) -> None:
         if self.store:
             waiting_first = sorted(self.listings, key=lambda own: own.path in self.table.findings)
-            self.screening.start(self.store, waiting_first, self.model, self.device)
+            self.screening.start(self.store, waiting_first, self.session.model, self.device)
 
     def _look_again(self) -> None:
         """A slide's files may have changed since its row was filled in."""
         if self.listings:
             self._screen()
 
+    def _on_found(self, findings: dict[str, Finding]) -> None:
+        """What is on screen goes once the slide's files, or the model's, have changed."""
+        self._take(findings)
+        session, listing = self.session, self.current
+        if not (session.slide and listing and (found := findings.get(listing.path))):
+            return
+        if has_changed(session.slide):
+            session.reopen(self._load_result)
+        elif session.result and found.model not in (None, session.result.model.checksum):
+            session.set_result(None)
+            self._load_result()
+
     def _take(self, findings: dict[str, Finding]) -> None:
         self.table.findings |= findings
         self.table.arrange(self.listings)
+        self.record_seen()
         self.changed.emit()
 
     def _notice_others(self) -> None:
@@ -223,8 +260,9 @@ class ReviewDesk(QObject):
             self.failed.emit(str(error))
 
     def _load_result(self) -> None:
-        session, listing, store, model = self.session, self.current, self.store, self.model
-        slide, display = session.slide, session.display
+        session, listing, store = self.session, self.current, self.store
+        slide, display, model = session.slide, session.display, session.model
+        others = list(session.results.values())
         if (
             not (slide and display and store and model and listing in self.listings)
             or session.hidden
@@ -235,7 +273,8 @@ class ReviewDesk(QObject):
         def job(progress: Progress) -> tuple[Finding, Result, list[LayerData]]:
             screener = make_screener(store, model, self.device, progress)
             result = screener.result(listing.path, slide, progress)
-            return screener.finding(listing.path, slide, progress), result, explain(result, display)
+            finding = screener.finding(listing.path, slide, progress)
+            return finding, result, explain(result, display, others)
 
         def show(found: tuple[Finding, Result, list[LayerData]]) -> Any:
             self._take({listing.path: found[0]})

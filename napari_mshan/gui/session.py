@@ -17,6 +17,7 @@ from napari_mshan.gui.tasks import Runner
 from napari_mshan.gui.tour import HotspotTour
 from napari_mshan.io.slide import Slide, StrPath, open_slide
 from napari_mshan.progress import Progress
+from napari_mshan.runs import BUNDLED
 from napari_mshan.spectra.display import Display
 
 if TYPE_CHECKING:
@@ -41,7 +42,7 @@ class Session(QObject):
     result_changed = Signal()
     band_changed = Signal()
     blind_changed = Signal()
-    model_offered = Signal(str)
+    model_changed = Signal()
 
     def __init__(self, viewer: Viewer) -> None:
         super().__init__()
@@ -55,9 +56,13 @@ class Session(QObject):
         """This slide's results so far, by their model's checksum."""
         self.request: tuple[StrPath, dict[str, Any]] | None = None
         """What was last asked to open, and how, whether or not it opened."""
-        self.options: dict[str, Any] = {}
-        """How the current slide was opened."""
+        self.model: str | None = "mshan"
+        """What every Model box names. A result on screen is this model's."""
+        self.model_chosen = False
         self.offered: list[str] = []
+        """The model files and runs that have been chosen."""
+        self.seen: set[str] = set()
+        """Fingerprints of the slides for which a model's answer was shown outside blind review."""
         self.band = 0
         self._hides: Callable[[Slide], bool] | None = None
         viewer.layers.events.inserted.connect(self._on_inserted)
@@ -74,11 +79,9 @@ class Session(QObject):
 
         def read(_: Progress) -> list[LayerData]:
             pint.get_application_registry()("µm")  # napari's units take long to load at first
-            found = layers.slide_layers(
+            return layers.slide_layers(
                 source if isinstance(source, Slide) else open_slide(source, **options)
             )
-            found[0][1]["metadata"]["options"] = options
-            return found
 
         def show(found: list[LayerData]) -> Iterator[None]:
             self._adopt(None)
@@ -87,6 +90,20 @@ class Session(QObject):
                 then()
 
         self.opener.start(read, show)
+
+    def reopen(self, then: Callable[[], None] | None = None) -> None:
+        """For a slide whose files have changed: nothing of the old one stays on screen."""
+        if slide := self.slide:
+            self.open(slide.path, then, **slide.options)
+            self.close_slide()
+
+    def close_slide(self) -> None:
+        self._adopt(None)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """How the current slide was opened."""
+        return dict(self.slide.options) if self.slide else {}
 
     @property
     def hidden(self) -> bool:
@@ -111,6 +128,8 @@ class Session(QObject):
         self.tour.clear()
         self.stage.remove(self.stage.layers(*layers.OVERLAYS))
         self.result = result
+        if result and not self._hides:
+            self.seen.add(result.slide.fingerprint)
         self.stage.caption(self.slide, bool(result and result.model.card.simulated))
         for data in overlays:
             layer = self.stage.add(data)
@@ -137,15 +156,26 @@ class Session(QObject):
         if self.slide and self.slide.scan:
             self.open(self.slide.path, pixel_size=micrometres)
         elif self.slide and micrometres != self.slide.pixel_size:
-            self.slide, self.results = replace(self.slide, pixel_size=micrometres), {}
-            self.options = self.options | {"pixel_size": micrometres}
+            options = {
+                k: v
+                for k, v in (self.options | {"pixel_size": micrometres}).items()
+                if v is not None
+            }
+            self.slide = replace(self.slide, pixel_size=micrometres, options=options)
+            self.results = {}
             self.set_result(None)
             self.stage.set_scale(micrometres)
             self.slide_changed.emit()
 
-    def offer_model(self, source: str) -> None:
-        self.offered.append(source)
-        self.model_offered.emit(source)
+    def use_model(self, source: str | None, *, again: bool = False) -> None:
+        """With `again`, a model that is already chosen is read anew."""
+        self.model_chosen = True
+        if source and source not in (*BUNDLED, *self.offered):
+            self.offered.append(source)
+        if again or source != self.model:
+            self.model = source
+            self.set_result(None)
+            self.model_changed.emit()
 
     def show_band(self, band: int) -> None:
         for layer in self.stage.layers(layers.BANDS):
@@ -182,9 +212,6 @@ class Session(QObject):
         self.display = self.slide = None
         self.stage.keep_only(display)
         self.results = {}
-        self.options = next(
-            (own.metadata.get("options", {}) for own in self.stage.layers(layers.COLOUR)), {}
-        )
         if display:
             for layer in self.stage.layers(layers.BANDS):
                 self.band = display.default_rgb[1]

@@ -9,13 +9,13 @@ from qtpy.QtWidgets import QComboBox, QLineEdit
 from napari_mshan.gui import layers
 from napari_mshan.gui.session import Session
 from napari_mshan.gui.widgets import Panel, Text, button, row
-from napari_mshan.review.store import SignOff
+from napari_mshan.review.store import SignOff, reviewer_key
 
 USUAL_CLASSES = ("normal", "tumour")
 
 
 class SignOffPanel(Panel):
-    """What is typed or drawn for a slide waits for it while others are looked at."""
+    """What a reviewer types or draws for a slide waits for them, and is shown to nobody else."""
 
     def __init__(self, session: Session) -> None:
         super().__init__()
@@ -27,10 +27,12 @@ class SignOffPanel(Panel):
         self.decision.lineEdit().setPlaceholderText("your finding")
         self.draw = button("Draw regions", self._draw)
         self.sign, self.defer = button("Sign off"), button("Defer")
-        self._drafts: dict[str, tuple[str, str, str, list[dict[str, Any]]]] = {}
         self.classes: list[str] = []
-        self._slide: str | None = None
+        self._drafts: dict[tuple[str, str], dict[str, Any]] = {}
+        """By reviewer and slide, the entries that differ from those that the form began with."""
+        self._owner, self._signed = ("", ""), False
         self._regions: list[dict[str, Any]] = []
+        self._initial = self._entries()
         self.lay_out(
             self.title,
             row("Patient", self.patient, self.decision),
@@ -39,33 +41,41 @@ class SignOffPanel(Panel):
             self.history,
         )
 
-    def switch(self, patient: str, last: SignOff | None) -> None:
-        """Take up the current slide, from its draft or else from its last sign-off."""
-        if self._slide:
-            self._drafts[self._slide] = (
-                self.patient.text(),
-                self.decision.currentText(),
-                self.comment.text(),
-                self._regions,
-            )
-        slide = self.session.slide
-        self._slide = slide.fingerprint if slide else None
-        fresh = ((last and last.patient) or patient, "", "", last.regions if last else [])
-        patient, decision, comment, self._regions = self._drafts.pop(self._slide or "", fresh)
-        self.patient.setText(patient)
-        self.decision.setEditText(decision)
-        self.comment.setText(comment)
-        self.title.say(f"Your sign-off for {slide.name}" if slide else "Click a slide to review it")
+    @property
+    def name(self) -> str:
+        """The reviewer, or '' while the name is being typed: its start may be another's."""
+        return "" if self.reviewer.isModified() else self.reviewer.text().strip()
+
+    def switch(self, patient: str, last: SignOff | None, *, blind: bool) -> None:
+        """Take up the current slide and reviewer, from their draft or else the last sign-off."""
+        slide, before = self.session.slide, self._owner
+        self._owner = (reviewer_key(self.name), slide.fingerprint if slide else "")
+        edits = {key: own for key, own in self._entries().items() if own != self._initial[key]}
+        # Outside blind review, correcting one's name keeps what was not yet signed.
+        if before[1] == self._owner[1] and not (before[0] and (blind or self._signed)):
+            edits = self._drafts.pop(self._owner, {}) | edits
+        else:
+            self._drafts[before], self._signed = edits, self._signed and before == self._owner
+            edits = self._drafts.pop(self._owner, {})
+        self._initial = {
+            "patient": patient or (last.patient if last else ""),
+            "decision": "",
+            "comment": "",
+            "regions": last.regions if last else [],
+        }
+        self._show(self._initial | edits)
+        self.title.say(f"Your sign-off for {slide.name}" if slide else "No slide is open to sign")
         self.setEnabled(slide is not None)
-        if self._regions and self.session.display and not self.session.stage.layers(layers.REGIONS):
-            layer = self.session.stage.add(
-                layers.drawing_layer(self.session.display, layers.REGIONS)
-            )
-            layer.add(
-                [own["points"] for own in self._regions],
-                shape_type=[own["kind"] for own in self._regions],
-            )
-            layer.events.data.connect(self._note_regions)
+
+    def show_patient(self, patient: str) -> None:
+        """The worklist's patient, which takes the place of an earlier one."""
+        current = self.session.slide and self.session.slide.fingerprint == self._owner[1]
+        if current and patient and patient != self._initial["patient"]:
+            self._initial["patient"] = patient
+            self.patient.setText(patient)
+
+    def mark_signed(self) -> None:
+        self._signed = True
 
     def offer_classes(self, classes: Sequence[str]) -> None:
         typed, self.classes = self.decision.currentText(), list(classes)
@@ -78,11 +88,37 @@ class SignOffPanel(Panel):
         self.history.say(*map(str, reversed(entries)))
 
     def answers(self) -> dict[str, Any]:
+        """The regions are those on the canvas."""
+        self._regions = []
         self._note_regions()
         texts = {
             name: getattr(self, name).text().strip() for name in ("reviewer", "patient", "comment")
         }
         return texts | {"regions": self._regions}
+
+    def _entries(self) -> dict[str, Any]:
+        return {
+            "patient": self.patient.text(),
+            "decision": self.decision.currentText(),
+            "comment": self.comment.text(),
+            "regions": self._regions,
+        }
+
+    def _show(self, entries: dict[str, Any]) -> None:
+        stage, display = self.session.stage, self.session.display
+        self.patient.setText(entries["patient"])
+        self.decision.setEditText(entries["decision"])
+        self.comment.setText(entries["comment"])
+        if entries["regions"] != self._regions:
+            stage.remove(stage.layers(layers.REGIONS))
+        self._regions = entries["regions"]
+        if self._regions and display and not stage.layers(layers.REGIONS):
+            layer = stage.add(layers.drawing_layer(display, layers.REGIONS))
+            layer.add(
+                [own["points"] for own in self._regions],
+                shape_type=[own["kind"] for own in self._regions],
+            )
+            layer.events.data.connect(self._note_regions)
 
     def _draw(self) -> None:
         if self.session.display:

@@ -36,7 +36,7 @@ class SpectraDock(Dock):
         self.meter: Spectrometer | None = None
         self.plot = SpectraPlot(session.viewer)
         self.hint = Text()
-        self.message = Text(style=WARNING)
+        self.message, self.cautions = Text(style=WARNING), Text(style=WARNING)
         self.scale, self.scope = QComboBox(), QComboBox()
         self.scope_row = row("Attention in", self.scope)
         self.derived = DerivedPanel(session)
@@ -54,7 +54,7 @@ class SpectraDock(Dock):
             row(self.pin, self.draw, button("Export", self._export)),
             self.derived,
         )
-        self.lay_out(self.hint, self.plot, self.message, self.controls)
+        self.lay_out(self.hint, self.plot, self.cautions, self.message, self.controls)
 
         self._soon = QTimer(self, singleShot=True, interval=150, timeout=self.measure)
         self.scale.currentIndexChanged.connect(self._changed)
@@ -151,6 +151,7 @@ class SpectraDock(Dock):
         self.runner.cancel()
         if self.plot.attention:  # it belongs to the last result
             self.plot.clear()
+        self.cautions.say(*(result.model.card.cautions if result else []))
         self.scope_row.setVisible(result is not None)
         self.scope.clear()
         self.scope.addItems(
@@ -184,8 +185,11 @@ class SpectraDock(Dock):
         )
         if file:
             known = Path(file).suffix.lower() in (".csv", ".png", ".svg")
+            path = Path(file if known else f"{file}.{kind[:3].lower() or 'csv'}")
             try:
-                self.plot.export(Path(file if known else f"{file}.{kind[:3].lower() or 'csv'}"))
+                if not known and path.exists():  # the dialog asked about another name
+                    raise InputError(f"{path}: this file exists, and was left as it is")
+                self.plot.export(path)
             except InputError as error:
                 self.message.say(str(error))
 

@@ -7,24 +7,24 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from qtpy.QtCore import QTimer, QUrl
+from qtpy.QtCore import Qt, QTimer, QUrl
 from qtpy.QtGui import QDesktopServices
-from qtpy.QtWidgets import QFileDialog, QLineEdit
+from qtpy.QtWidgets import QFileDialog, QLineEdit, QMessageBox
 from superqt import QCollapsible
 
 from napari_mshan.errors import InputError
 from napari_mshan.evaluation.figures import learning_curves
-from napari_mshan.evaluation.wording import sections
+from napari_mshan.evaluation.wording import decisions, sections
 from napari_mshan.gui.plot import Plot
 from napari_mshan.gui.settings_form import SettingsForm
 from napari_mshan.gui.tasks import Runner
 from napari_mshan.gui.trainer import Trainer
 from napari_mshan.gui.widgets import WARNING, Bar, Dock, Text, button, device_box, row
-from napari_mshan.io.discovery import draft_cohort
+from napari_mshan.io.discovery import Discovery, Folders, UnclearFolders, draft_cohort
 from napari_mshan.io.tables import read_table
 from napari_mshan.runs import Run
 from napari_mshan.settings import make_settings
-from napari_mshan.training.study import prepare
+from napari_mshan.training.study import Study, prepare
 
 if TYPE_CHECKING:
     from napari import Viewer
@@ -104,9 +104,12 @@ class TrainDock(Dock):
         self.summary.say()
         self.problems.say()
         self.checker.start(
-            lambda progress: prepare(table, make_settings(**options), progress).summary(),
-            lambda lines: self.summary.say(*lines),
+            lambda progress: prepare(table, make_settings(**options), progress), self._on_checked
         )
+
+    def _on_checked(self, study: Study) -> None:
+        self.summary.say(*study.summary())
+        self.problems.say(*study.separation.warnings)
 
     def _resumable(self) -> bool:
         return self.run.record.exists() and not self.run.report.exists()
@@ -168,9 +171,11 @@ class TrainDock(Dock):
         if finished:
             metrics = self.run.read_metrics()
             lines = [line for overview, _ in sections(metrics) for line in overview]
-            self.status.say("Finished. The model is now in the Diagnosis dock.", *lines)
+            self.status.say(
+                "Finished. The model is now in the Diagnosis dock.", *decisions(metrics), *lines
+            )
             self.warnings.say(*metrics["warnings"])
-            self.session.offer_model(str(self.run.folder))
+            self.session.use_model(str(self.run.folder), again=True)
             self._draw_curves()
         self._refresh()
         QTimer.singleShot(0, self._scroll_down)
@@ -187,18 +192,40 @@ class TrainDock(Dock):
         )[0]:
             self.set_cohort(Path(file))
 
-    def _choose_folder(self) -> None:
-        def drafted(found: tuple[Path, int]) -> None:
+    def draft(self, folder: Path, folders: Folders | None = None) -> None:
+        def job(_: object) -> tuple[Path, Discovery] | UnclearFolders:
+            try:
+                return draft_cohort(folder, folders)
+            except UnclearFolders as question:
+                return question
+
+        def drafted(found: tuple[Path, Discovery] | UnclearFolders) -> None:
+            if isinstance(found, UnclearFolders):
+                self._ask(folder, found.question)
+                return
             self.set_cohort(found[0])
             self.checker.cancel()
+            self.problems.say(*found[1].notes)
             self.summary.say(
-                f"The table lists {found[1]} slides. Fill in each one's patient and label in a "
-                "spreadsheet, then click Check."
+                f"The table lists {len(found[1].labels)} slides. Fill in each one's patient and "
+                "label in a spreadsheet, then click Check."
             )
 
+        self.problems.say()
+        self.checker.start(job, drafted)
+
+    def _ask(self, folder: Path, question: str) -> None:
+        box = QMessageBox(self, text=question, textFormat=Qt.TextFormat.PlainText)
+        answers: dict[Folders, str] = {"slides": "Each is a slide", "classes": "Each is a class"}
+        for kind, text in answers.items():
+            choice = box.addButton(text, QMessageBox.ButtonRole.AcceptRole)
+            choice.clicked.connect(lambda _=False, kind=kind: self.draft(folder, kind))
+        box.addButton(QMessageBox.StandardButton.Cancel)
+        box.open()
+
+    def _choose_folder(self) -> None:
         if folder := QFileDialog.getExistingDirectory(self, "The folder that holds the slides"):
-            self.problems.say()
-            self.checker.start(lambda _: draft_cohort(Path(folder)), drafted)
+            self.draft(Path(folder))
 
     def _choose_run(self) -> None:
         if folder := QFileDialog.getExistingDirectory(self, "An empty folder, or a stopped run"):

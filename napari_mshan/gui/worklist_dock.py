@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from qtpy.QtCore import QSettings
+from qtpy.QtCore import QItemSelectionModel, QModelIndex, QSettings
 from qtpy.QtWidgets import QAbstractItemView, QCheckBox, QFileDialog, QHeaderView, QMenu, QTableView
 
 from napari_mshan.errors import InputError
@@ -15,6 +15,7 @@ from napari_mshan.gui.model_box import ModelBox
 from napari_mshan.gui.review_desk import ReviewDesk
 from napari_mshan.gui.signoff_panel import SignOffPanel
 from napari_mshan.gui.widgets import WARNING, Bar, Dock, Text, button, row
+from napari_mshan.io.inputs import has_changed
 from napari_mshan.review.store import default_store
 
 if TYPE_CHECKING:
@@ -32,10 +33,9 @@ class WorklistDock(Dock):
             str(default_store().with_suffix(".ini")), QSettings.Format.IniFormat
         )
         self.form = SignOffPanel(session)
-        self.model = ModelBox(self)
+        self.model = ModelBox(self, optional=True)
         self.blind = QCheckBox("Blind")
         self.blind.setToolTip("Hide the model's answer until you have given yours")
-        self.model.addItem("no model", None)
         self.view = _table_view(desk)
         self.bar, self.message, self.status = Bar(), Text(style=WARNING), Text()
         self.verdict, self.notes = Text(), Text(style=WARNING)
@@ -55,27 +55,28 @@ class WorklistDock(Dock):
         )
         self._recall()
 
-        self.view.clicked.connect(lambda index: self.open_row(index.row()))
-        self.view.activated.connect(lambda index: self.open_row(index.row()))
-        self.model.currentIndexChanged.connect(self._on_model)
+        self.view.selectionModel().selectionChanged.connect(self._on_highlight)
+        self.view.clicked.connect(self._on_click)
+        self.view.activated.connect(self._on_click)
         self.blind.toggled.connect(self._on_blind)
         self.form.reviewer.textChanged.connect(self._on_blind)
+        self.form.reviewer.editingFinished.connect(self._accept_name)
         self.form.sign.clicked.connect(lambda: self._try(self._sign))
-        self.form.defer.clicked.connect(lambda: self._try(desk.sign, None, self.form.answers()))
-        desk.changed.connect(self._refresh)
+        self.form.defer.clicked.connect(lambda: self._try(self._sign, True))
+        desk.changed.connect(self._on_list)
         desk.failed.connect(self.message.say)
         desk.said.connect(self.status.say)
         desk.screening.runner.busy_changed.connect(self.bar.set_busy)
         desk.screening.runner.progressed.connect(self.bar.advance)
         self.follow(session.slide_changed, self._on_slide)
         self.follow(session.result_changed, self._on_result)
-        self.follow(session.model_offered, self.model.offer)
+        self.follow(session.model_changed, self._on_model)
         self.follow(session.opener.failed, self.message.say)
         self.closed.connect(self._close)
         for key, step in KEYS.items():
             session.viewer.bind_key(key, lambda _, step=step: self.step(step), overwrite=True)
         self._opened: str | None = None
-        desk.model = self.model.currentData()
+        """The highlighted row's path. The canvas holds that slide, or none."""
         self._on_blind()
         self._try(desk.use_store, Path(self.memory.value("file") or default_store()))
         self._on_slide()
@@ -84,7 +85,6 @@ class WorklistDock(Dock):
         listing = self.desk.table.rows[place]
         self._opened = listing.path
         self.message.say()
-        self.view.selectRow(place)
         self.desk.open(listing)
 
     def step(self, by: int) -> None:
@@ -126,42 +126,92 @@ class WorklistDock(Dock):
             self.memory.value("reviewer", "", str) or self.form.reviewer.text()
         )
         self.blind.setChecked(self.memory.value("blind", False, bool))
-        if self.memory.contains("model"):
-            source = self.memory.value("model", "", str)
-            self.model.select(source) if source else self.model.setCurrentText("no model")
+        if self.memory.contains("model") and not self.session.model_chosen:
+            self.session.use_model(self.memory.value("model", "", str) or None)
 
     def _on_model(self) -> None:
         self.message.say()
-        self.memory.setValue("model", self.model.currentData() or "")
-        self.desk.use_model(self.model.currentData(), "auto")
+        self.memory.setValue("model", self.session.model or "")
+        self.desk.follow_model()
+
+    def _accept_name(self) -> None:
+        if self.form.reviewer.isModified():
+            self.form.reviewer.setModified(False)
+            self._on_blind()
 
     def _on_blind(self) -> None:
         self.memory.setValue("blind", self.blind.isChecked())
         self.memory.setValue("reviewer", self.form.reviewer.text())
-        self.desk.set_blind(self.blind.isChecked(), self.form.reviewer.text())
+        self.desk.set_blind(self.blind.isChecked(), self.form.name)
+        self._fill_form()
 
-    def _sign(self) -> None:
-        if not (decision := self.form.decision.currentText().strip()):
+    def _sign(self, defer: bool = False) -> None:
+        self._accept_name()
+        decision = None if defer else self.form.decision.currentText().strip()
+        if decision == "":
             raise InputError("Choose or type your finding, or defer.")
         self.desk.sign(decision, self.form.answers())
+        self.form.mark_signed()
+
+    def _on_highlight(self) -> None:
+        """However the highlight moved, by mouse or by key, its slide opens."""
+        rows = self.view.selectionModel().selectedRows()
+        if rows and self.desk.table.rows[rows[0].row()].path != self._opened:
+            self.open_row(rows[0].row())
+        elif not rows:
+            self._highlight()
+
+    def _on_click(self, index: QModelIndex) -> None:
+        """A click on the highlighted row reads its slide again, if that would differ."""
+        slide, listing = self.session.slide, self.desk.table.rows[index.row()]
+        current = slide and self.session.result and self.desk.current == listing
+        if not (self.session.opener.busy or (slide and current and not has_changed(slide))):
+            self.open_row(index.row())
+
+    def _highlight(self) -> None:
+        paths = [own.path for own in self.desk.table.rows]
+        wanted = [paths.index(self._opened)] if self._opened in paths else []
+        selection = self.view.selectionModel()
+        if [index.row() for index in selection.selectedRows()] == wanted:
+            return
+        if wanted:
+            flags = QItemSelectionModel.SelectionFlag
+            selection.setCurrentIndex(
+                self.desk.table.index(wanted[0], 0), flags.ClearAndSelect | flags.Rows
+            )
+        else:
+            selection.clear()
 
     def _on_slide(self) -> None:
-        slide, listing = self.session.slide, self.desk.current
+        session, listing = self.session, self.desk.current
         self.desk.loader.cancel()
+        coming = session.opener.busy and session.request and str(session.request[0])
+        if listing or coming != self._opened:
+            self._opened = listing.path if listing else None
+        self._fill_form()
+        self._refresh()
+
+    def _fill_form(self) -> None:
+        slide, listing = self.session.slide, self.desk.current
         last = self.desk.table.decisions.latest(slide.fingerprint) if slide else None
-        self.form.switch(listing.patient if listing else "", None if self.session.hidden else last)
-        self._opened = listing.path if listing else self._opened
+        self.form.switch(
+            listing.patient if listing else "",
+            None if self.session.hidden else last,
+            blind=self.blind.isChecked(),
+        )
+
+    def _on_list(self) -> None:
+        if listing := self.desk.current:
+            self.form.show_patient(listing.patient)
         self._refresh()
 
     def _on_result(self) -> None:
-        self.desk.note_result()
+        self.desk.record_seen()
         self._refresh()
 
     def _refresh(self) -> None:
         table, slide, result = self.desk.table, self.session.slide, self.session.result
-        paths = [own.path for own in table.rows]
-        if self._opened in paths and not self.view.selectionModel().hasSelection():
-            self.view.selectRow(paths.index(self._opened))
+        self._highlight()
         self.verdict.say(*([result.headline, result.chances, *result.reasons] if result else []))
         self.notes.say(*(result.notes if result else table.cautions()))
         self.form.show_history(
@@ -171,7 +221,7 @@ class WorklistDock(Dock):
         if classes != self.form.classes or not self.form.decision.count():
             self.form.offer_classes(classes)
         self.status.say(
-            f"{len(table.signed())} of {len(paths)} signed off. Page Down opens the next.",
+            f"{len(table.signed())} of {len(table.rows)} signed off. Page Down opens the next.",
             table.decisions.agreement(table.findings.values()),
         )
 

@@ -8,9 +8,9 @@ from typing import Any
 from qtpy.QtCore import QAbstractTableModel, QModelIndex, Qt
 from qtpy.QtGui import QColor
 
-from napari_mshan.review.store import Listing
+from napari_mshan.review.store import Listing, SignOff
 from napari_mshan.review.worklist import Decisions, Finding
-from napari_mshan.words import DEMONSTRATION, percent
+from napari_mshan.words import percent
 
 HEADERS = ("Slide", "Model", "Sign-off")
 URGENT = {0: "#e5534b", 1: "#d9822b", 2: "#d9822b"}
@@ -34,12 +34,18 @@ class WorklistTable(QAbstractTableModel):
             else found
         )
 
+    def signoff(self, listing: Listing) -> SignOff | None:
+        """The latest, if it may be shown."""
+        fingerprint = self.finding(listing).fingerprint
+        return (
+            None if self.hides and self.hides(fingerprint) else self.decisions.latest(fingerprint)
+        )
+
     def signed(self) -> list[Listing]:
-        lasts = (self.decisions.latest(self.finding(own).fingerprint) for own in self.rows)
-        return [own for own, last in zip(self.rows, lasts, strict=True) if last and last.decision]
+        return [own for own in self.rows if (last := self.signoff(own)) and last.decision]
 
     def cautions(self) -> list[str]:
-        return [DEMONSTRATION] * any(DEMONSTRATION in own.notes for own in self.findings.values())
+        return next((own.cautions for own in self.findings.values() if own.diagnosed), [])
 
     def arrange(self, listings: list[Listing]) -> None:
         """Sorting would give the model's answer away, so blind review keeps the order added."""
@@ -73,7 +79,8 @@ class WorklistTable(QAbstractTableModel):
         if role == Qt.ItemDataRole.ToolTipRole:
             finding = self.finding(listing)
             # A tooltip is always rich text.
-            return f"<p>{html.escape(finding.error or f'{listing.path} {finding.reasons}')}</p>"
+            about = finding.error or f"{listing.path} {finding.reasons} {finding.notes}"
+            return f"<p>{html.escape(about)}</p>"
         if role == Qt.ItemDataRole.ForegroundRole and index.column() == 1:
             colour = URGENT.get(self.finding(listing).urgency[0])
             return colour and QColor(colour)
@@ -83,6 +90,6 @@ class WorklistTable(QAbstractTableModel):
         finding, name = self.finding(listing), Path(listing.path).name
         if self.hides and self.hides(finding.fingerprint) and not finding.error:
             return name, "hidden", ""
-        last = self.decisions.latest(finding.fingerprint)
+        last = self.signoff(listing)
         chance = "" if finding.chance is None or finding.normal else f", {percent(finding.chance)}"
         return name, finding.verdict + chance, (last.decision or "deferred") if last else ""

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from napari_mshan.errors import InputError
-from napari_mshan.io.bare import Bare, NotACube, decoding
+from napari_mshan.io.bare import Bare, NotACube, check_axes, decoding
 from napari_mshan.io.cube import MAX_BANDS, PICTURE_BANDS
 from napari_mshan.io.reading import nanometres
 
@@ -36,8 +36,9 @@ def open_npy(path: Path) -> Bare:
 
     with decoding(path, "NumPy"):
         values = load()
-    if values.ndim != 3:
-        raise NotACube(f"{path}: a cube has three axes, and this array is {values.shape}")
+    if values.dtype == bool:
+        raise NotACube(f"{path}: a cube holds real numbers, and this array is a mask")
+    check_axes(path, values.shape)
     return Bare(path, "NumPy", values.shape, values.dtype, load, mapped=True)
 
 
@@ -111,6 +112,9 @@ def _the_cube(
     cubes = [name for name, shape in numeric.items() if len(shape) == 3]
     cubes = [name for name in cubes if min(numeric[name]) > PICTURE_BANDS] or cubes
     if not cubes:
+        for shape in numeric.values():
+            if len(shape) > 3:
+                check_axes(path, shape)
         raise NotACube(f"{path}: none of its variables is an array of numbers with three axes")
     if len(cubes) > 1:
         raise InputError(

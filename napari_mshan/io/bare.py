@@ -20,6 +20,13 @@ class NotACube(InputError):
     """The file is sound but holds something else, such as a mask."""
 
 
+def check_axes(path: Path, shape: tuple[int, ...]) -> None:
+    """Fewer than three axes make a mask or a list. More may hide a cube, which is a fault."""
+    if len(shape) != 3:
+        error = NotACube if len(shape) < 3 else InputError
+        raise error(f"{path}: a cube has three axes, and this array is {shape}")
+
+
 @contextmanager
 def decoding(path: Path, kind: str) -> Iterator[None]:
     """Each format's library has its own ways to fail on a damaged file; all become one message."""

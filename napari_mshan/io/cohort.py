@@ -1,9 +1,8 @@
 """The cohort table: one row for each slide."""
 
 import re
-import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,16 +10,16 @@ from typing import Any
 import numpy as np
 
 from napari_mshan.errors import InputError
+from napari_mshan.io.columns import OPENING, REQUIRED, find_table
+from napari_mshan.io.cube import Cube
+from napari_mshan.io.labels import class_key, is_placeholder, split_classes
+from napari_mshan.io.patients import patient_key, placeholders
 from napari_mshan.io.scan import NoPixelSize
 from napari_mshan.io.slide import Slide, StrPath, open_slide
-from napari_mshan.io.tables import from_text, readings
+from napari_mshan.io.tables import from_text
 from napari_mshan.progress import Progress, counted
+from napari_mshan.words import listed
 
-REQUIRED = ("slide", "patient", "label")
-OPENING = ("white", "dark", "band_axis", "wavelengths", "scale", "pixel_size")
-"""The optional columns that `open_slide` takes."""
-COLUMNS = {name.replace("_", ""): name for name in (*REQUIRED, "split", "batch", *OPENING)}
-ALIASES = {"slideid": "slide", "caseid": "patient", "patientid": "patient"}
 SPLITS = {"train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val",
           "test": "test", "testing": "test"}  # fmt: skip
 
@@ -49,6 +48,8 @@ class Cohort:
     path: Path
     rows: tuple[Row, ...]
     problems: tuple[str, ...]
+    notes: tuple[str, ...] = ()
+    """What was merged or left unread."""
 
     def locate(self, cell: str) -> Path:
         path = self.path.parent / Path(cell.replace("\\", "/")).expanduser()
@@ -80,19 +81,44 @@ class Cohort:
         for row in counted([row for row in self.rows if row.slide], "Checking slides", progress):
             try:
                 slide = opened[row] = self.open(row, pixel_size)
-                # The fingerprints catch a copy under another name, which would leak across splits.
+                # The fingerprints catch a copy under another name.
                 keys = [slide.fingerprint, *_identities(slide)]
             except InputError as error:
                 problems.append(f"row {row.line}: {error}")
                 continue
             earlier = (owners[key] for key in keys if key in owners)
-            if first := next((own for own in earlier if _same_data(opened[own], slide)), None):
-                problems.append(
-                    f"row {row.line}: the slide {row.slide!r} is listed twice; row {first.line} "
-                    f"({first.slide!r}) holds the same data"
-                )
+            if first := next((own for own in earlier if same_data(opened[own], slide)), None):
+                problems.append(listed_twice(row, first))
             owners |= dict.fromkeys(keys, first or row)
         return opened, problems
+
+    def left_out(self, slides: Mapping[Row, Slide]) -> list[str]:
+        """The files in the slides' folders that were not read, by row."""
+        notes = [f"Row {row.line}: {note}" for row, own in slides.items() for note in own.notes]
+        more = [f"And {len(notes) - 5} more like these: see `mshan info`."] * (len(notes) > 5)
+        return [" ".join(notes[:5] + more)] * bool(notes)
+
+    def label_problems(self, named: Sequence[str | None]) -> list[str]:
+        """Labels that would make a class of their own by mistake. A `named` one is a class."""
+        rows = defaultdict(list)
+        for row in self.rows:
+            rows[row.label].append(row)
+        meant = {class_key(name.strip()) for name in named if name}
+        unknown = [
+            own for own in rows if own and is_placeholder(own) and class_key(own) not in meant
+        ]
+        problems = [
+            f"{lines(rows[label])}: the label {label!r} names no class; give the real one, or "
+            "remove the row"
+            for label in unknown
+        ]
+        for pair in split_classes([label for label in rows if label and label not in unknown]):
+            rare, common = sorted(pair, key=lambda label: len(rows[label]))
+            problems.append(
+                f"{lines(rows[rare])}: the label {rare!r} may mean the same as {common!r}; use one "
+                "word for one class, and clearly different words for two"
+            )
+        return problems
 
     def refusal(self, problems: Sequence[str]) -> InputError:
         count = f"{len(problems)} problem{'s' * (len(problems) > 1)}"
@@ -105,7 +131,7 @@ def read_cohort(path: StrPath, required: Sequence[str] = REQUIRED) -> Cohort:
         path /= "cohort.csv"
     if path.is_dir():
         raise InputError(f"{path}: a folder with no cohort.csv; `mshan cohort FOLDER` writes one")
-    table, start, columns = _find_header(path, required)
+    table, start, columns, notes = find_table(path, required)
     rows, problems = [], []
     for line, cells in enumerate(table[start + 1 :], start + 2):
         values = {name: _clean(cells[i]) if i < len(cells) else "" for name, i in columns.items()}
@@ -120,69 +146,80 @@ def read_cohort(path: StrPath, required: Sequence[str] = REQUIRED) -> Cohort:
         if split := values.get("split"):
             values["split"] = SPLITS.get(split.casefold(), split)
         values["label"] = re.sub(
-            r"^(\d+)[.,]0+$", r"\1", " ".join(values["label"].rstrip(".").split())
+            r"^(\d+)[.,]0+$", r"\1", " ".join(re.sub(r"(?<=\w)\.+$", "", values["label"]).split())
         )
         rows.append(Row(line, **values))
     if not rows:
         raise InputError(f"{path}: the table lists no slides")
-    rows = _one_spelling(_one_spelling(rows, "label"), "patient")
-    return Cohort(path, tuple(rows), (*problems, *_split_problems(rows)))
+    for name in sorted(placeholders([row.patient for row in rows])):
+        if "patient" in required:
+            problems.append(
+                f"{lines([row for row in rows if row.patient == name])}: the patient {name!r} "
+                "names nobody; give each person an identifier of their own"
+            )
+        else:
+            rows = [replace(row, patient="") if row.patient == name else row for row in rows]
+    for column, key in (("label", class_key), ("patient", patient_key)):
+        rows = _one_spelling(rows, column, key, notes)
+    return Cohort(path, tuple(rows), (*problems, *_split_problems(rows)), tuple(notes))
+
+
+def lines(rows: Sequence[Row]) -> str:
+    return ", ".join(f"row {row.line}" for row in rows)
+
+
+def listed_twice(row: Row, first: Row) -> str:
+    return (
+        f"row {row.line}: the slide {row.slide!r} is listed twice; row {first.line} "
+        f"({first.slide!r}) holds the same data"
+    )
+
+
+def same_data(one: Slide, other: Slide) -> bool:
+    """Whether one is a copy of the other, up to the scale of its values. Every pixel counts."""
+    if not _identities(one).isdisjoint(_identities(other)):
+        return True
+    if one.scan or other.scan:
+        return one.fingerprint == other.fingerprint
+    if one.fingerprint == other.fingerprint:
+        pairs = [sorted(own.fields, key=lambda f: f.fingerprint) for own in (one, other)]
+    else:
+        pairs = [list(one.fields), list(other.fields)]
+    return len(pairs[0]) == len(pairs[1]) and all(map(_proportional, *pairs))
+
+
+def _proportional(one: Cube, other: Cube) -> bool:
+    if one.shape != other.shape:
+        return False
+    totals = [np.nansum(np.abs(cube.sample())) or 1.0 for cube in (one, other)]
+    return all(
+        np.allclose(one.data[i] / totals[0], other.data[j] / totals[1], 1e-5, 0, equal_nan=True)
+        for i, j in zip(one.bands, other.bands, strict=False)
+    )
 
 
 def _identities(slide: Slide) -> set[Path]:
     return {field.path.resolve() for field in slide.kinds}
 
 
-def _same_data(one: Slide, other: Slide) -> bool:
-    """Fingerprints only sample, so slides that differ in one small patch are told apart here."""
-    if one.scan or not _identities(one).isdisjoint(_identities(other)):
-        return True
-    pairs = zip(
-        *(sorted(own.fields, key=lambda f: f.fingerprint) for own in (one, other)), strict=True
-    )
-    return all(
-        a.shape == b.shape
-        and all(
-            np.array_equal(a.data[i], b.data[j], equal_nan=True)
-            for i, j in zip(a.bands, b.bands, strict=False)
-        )
-        for a, b in pairs
-    )
-
-
-def _find_header(
-    path: Path, required: Sequence[str]
-) -> tuple[list[list[str]], int, dict[str, int]]:
-    """The reading of the file that has a header row, that row, and each column's position."""
-    closest: dict[str, int] = {}
-    for table in readings(path):
-        for start, cells in enumerate(table[:100]):
-            names = [re.sub(r"[\W_]", "", cell.casefold()) for cell in cells]
-            columns = {ALIASES[name]: i for i, name in enumerate(names) if name in ALIASES}
-            columns |= {COLUMNS[name]: i for i, name in enumerate(names) if name in COLUMNS}
-            if set(required) <= set(columns):
-                if twice := [name for name in columns if names.count(names[columns[name]]) > 1]:
-                    raise InputError(f"{path}: the column '{twice[0]}' appears twice")
-                return table, start, columns
-            closest = max(closest, columns, key=len)
-    missing = ", ".join(name for name in required if name not in closest)
-    raise InputError(
-        f"{path}: a cohort table needs the columns slide, patient and label; missing: {missing}"
-    )
-
-
 def _clean(cell: str) -> str:
     return from_text(re.sub("[\u200b\ufeff\0\x1a]", "", cell).strip())
 
 
-def _one_spelling(rows: list[Row], column: str) -> list[Row]:
-    """Give values that differ only in letter case their commonest spelling."""
-
-    def key(value: str) -> str:
-        return unicodedata.normalize("NFKC", value).casefold()
-
+def _one_spelling(
+    rows: list[Row], column: str, key: Callable[[str], str], notes: list[str]
+) -> list[Row]:
+    """Give values with one key their commonest spelling, and note those that change."""
     counts = Counter(getattr(row, column) for row in rows)
     spelling = {key(value): value for value in sorted(counts, key=lambda v: (counts[v], v))}
+    merged = [
+        f"{value!r} as {spelling[key(value)]!r}"
+        for value in counts
+        if value.casefold() != spelling[key(value)].casefold()
+    ]
+    notes += [f"In the {column} column, these are read as one: {listed(merged, 10)}."] * bool(
+        merged
+    )
     return [replace(row, **{column: spelling[key(getattr(row, column))]}) for row in rows]
 
 

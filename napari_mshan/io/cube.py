@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -99,3 +99,8 @@ class Cube:
         order = slice(None) if self.wavelengths is None else np.argsort(self.wavelengths)
         values = np.ascontiguousarray(self.sample()[order])
         return hashlib.blake2b(values.tobytes(), digest_size=8).hexdigest()
+
+
+def spread(fields: Sequence[Cube], most: int) -> Sequence[Cube]:
+    """At most so many of the fields, evenly spread."""
+    return fields[:: max(1, -(-len(fields) // most))]

@@ -1,30 +1,83 @@
 """Finding the slides in a lab's folders, and drafting a cohort table for them."""
 
+import re
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from napari_mshan.errors import InputError, naming
-from napari_mshan.io.cohort import REQUIRED
-from napari_mshan.io.folders import entries, find_fields, spectral
-from napari_mshan.io.formats import ARRAYS, is_ours
+from napari_mshan.io.columns import REQUIRED
+from napari_mshan.io.contents import entries, files_under, is_document, spectral
+from napari_mshan.io.cube import Cube
+from napari_mshan.io.folders import find_fields, merge_twins
+from napari_mshan.io.formats import ARRAYS, PICTURES, is_ours, read_cube
 from napari_mshan.io.labels import meaning
 from napari_mshan.io.reading import Reading
-from napari_mshan.io.references import role_of
+from napari_mshan.io.roles import is_reference, role_of
 from napari_mshan.io.scan import is_scan
 from napari_mshan.io.tables import write_table
+from napari_mshan.words import listed
+
+Folders = Literal["slides", "classes"]
+"""What a folder of loose cubes is: one slide, or a class in which each cube is a slide."""
+MOST_CLASSES = 12
+FIELD_NAME = re.compile(r"(field|fov|roi)[\W_]*\d", re.I)
+NUMBERED_CLASS = re.compile(r"((class|grade|type|stage|group|label|gleason)[\W_]*)?\d", re.I)
 
 
-def find_slides(path: Path, *, or_itself: bool = False) -> list[Path]:
-    """With `or_itself`, a cube, or a folder with cubes directly in it, is the one slide."""
-    with naming(path):
-        if or_itself and (
-            path.is_file() or any(own.is_file() and is_ours(own) for own in entries(path))
-        ):
-            return [path]
-        return _slides_under(path, depth=3)
+class UnclearFolders(InputError):
+    """Only the user can say whether some folders are slides or classes."""
+
+    def __init__(self, folders: list[Path]) -> None:
+        self.question = (
+            f"{listed([own.name for own in folders])} could each be one slide, or a class in which "
+            "each cube is a slide."
+        )
+        super().__init__(
+            f"{folders[0].parent}: {self.question} Say which with --folders slides or --folders "
+            "classes"
+        )
 
 
-def draft_cohort(folder: Path) -> tuple[Path, int]:
-    """Write `cohort.csv` for a folder of slides, and return it with the number of slides.
+@dataclass
+class Discovery:
+    folder: Path
+    labels: dict[Path, str] = field(default_factory=dict)
+    """Each slide, and the class that its folders name or ''."""
+    left_out: list[Path] = field(default_factory=list)
+
+    @property
+    def notes(self) -> list[str]:
+        names = [file.relative_to(self.folder).as_posix() for file in self.left_out]
+        return [f"Left out, as part of no slide: {listed(names, 20)}."] * bool(names)
+
+
+def find_slides(folder: Path, unclear: Folders | None = None, *, sure: bool = False) -> Discovery:
+    """Scans, folders that open as one slide, and cubes loose in `folder` or in a class's.
+
+    `unclear` settles folders that could be slides or classes. If `sure`, it overrules their names.
+    """
+    found = Discovery(folder)
+    with naming(folder):
+        files = [file for file in files_under(folder) if not is_document(file)]
+        _search(folder, "", found, {own for file in files for own in file.parents}, unclear, sure)
+    stems = {(own.parent, own.stem) for own in found.labels if own.suffix.lower() == ".hdr"}
+    found.left_out = [
+        file
+        for file in files
+        if found.labels.keys().isdisjoint((file, *file.parents))
+        and (
+            file.suffix.lower() in (*ARRAYS, *PICTURES)
+            or stems.isdisjoint((file.parent, name) for name in (file.stem, file.name))
+        )
+        and not role_of(file.name)
+    ]
+    return found
+
+
+def draft_cohort(folder: Path, folders: Folders | None = None) -> tuple[Path, Discovery]:
+    """Write `cohort.csv` for a folder of slides, and return it with what was found.
 
     A subfolder named for a class gives the label. Patients are left for the user to fill in: a
     guess could put one person on both sides of a split.
@@ -32,47 +85,92 @@ def draft_cohort(folder: Path) -> tuple[Path, int]:
     table = folder / "cohort.csv"
     if table.exists():
         raise InputError(f"{table}: this table exists already, and was left as it is")
-    slides = find_slides(folder)
-    if not slides:
-        raise InputError(f"{folder}: no slides were found in this folder")
-    relative = [slide.relative_to(folder) for slide in slides]
-    labels = [
-        next((part for part in path.parts[:-1] if _class_named(part)), "") for path in relative
-    ]
-    write_table(
-        table,
-        REQUIRED,
-        [(p.as_posix(), "", label) for p, label in zip(relative, labels, strict=True)],
-    )
-    return table, len(slides)
+    found = find_slides(folder, folders, sure=bool(folders))
+    if not found.labels:
+        raise InputError(
+            " ".join([f"{folder}: no slides were found in this folder.", *found.notes])
+        )
+    rows = [(own.relative_to(folder).as_posix(), "", label) for own, label in found.labels.items()]
+    write_table(table, REQUIRED, rows)
+    return table, found
 
 
-def _slides_under(folder: Path, depth: int) -> list[Path]:
-    """Scans, folders that open as one slide, and cubes loose in `folder` or in a class's."""
-    found = []
-    for path in entries(folder):
-        if role_of(path.name) or path.name == "runs":
-            continue
-        if not path.is_dir():
-            cube = path.suffix.lower() in (".hdr", *ARRAYS) and is_ours(path)
-            found += [path] * (cube or is_scan(path))
-        elif not _class_named(path.name) and _is_slide(path):
-            found.append(path)
-        elif depth:
-            found += _slides_under(path, depth - 1)
-    return found
+def _search(
+    folder: Path,
+    label: str,
+    found: Discovery,
+    filled: set[Path],
+    unclear: Folders | None,
+    sure: bool,
+) -> None:
+    """`filled` are the folders with files under them, each reached by one path."""
+    children = entries(folder)
+    bags = {sub: _fields_of(sub) for sub in children if sub in filled}
+    classes = _class_folders({} if label else bags, unclear, sure)
+    loose = _loose_slides([path for path in children if not path.is_dir()], pictures=not bags)
+    for path in children:
+        own = path.name if path in classes or _class_named(path.name) else label
+        if path in loose:
+            found.labels[path] = label
+        elif path in bags and (path in classes or bags[path] is None):
+            _search(path, own, found, filled, unclear, sure)
+        elif path in bags:
+            found.labels[path] = own
 
 
 def _class_named(name: str) -> bool:
     return name[0].isalpha() and bool(meaning(name))
 
 
-def _is_slide(folder: Path) -> bool:
-    """A broken slide counts too, so that checking the table reports it."""
+def _class_folders(
+    bags: dict[Path, list[Cube] | None], unclear: Folders | None, sure: bool
+) -> set[Path]:
+    """Which of some sibling folders are classes. The others are slides, or hold slides."""
+    if sure:
+        return set(bags) if unclear == "classes" else set()
+    doubtful = {
+        sub: fields or []
+        for sub, fields in bags.items()
+        if (NUMBERED_CLASS.fullmatch(sub.name) or not re.search(r"\d", sub.name))
+        and not (fields and all(FIELD_NAME.match(own.name) for own in fields))
+    }
+    if any(_class_named(sub.name) for sub in doubtful):
+        return set(doubtful)
+    several = [sub for sub, fields in doubtful.items() if len(fields) > 1]
+    if not (several and 1 < len(bags) <= MOST_CLASSES) or unclear:
+        return set()
+    raise UnclearFolders(several)
+
+
+def _fields_of(folder: Path) -> list[Cube] | None:
+    """None if it is no slide. A broken slide has none, and is listed so that checking finds it."""
     try:
-        fields = find_fields(folder, Reading())
-        if any(map(is_scan, entries(folder))):  # pictures beside scans are their previews
-            return spectral(fields)
-        return bool(fields)
+        fields = find_fields(folder, Reading()).fields
     except InputError:
-        return any(path.is_file() and is_ours(path) for path in entries(folder))
+        return [] if any(path.is_file() and is_ours(path) for path in entries(folder)) else None
+    if any(map(is_scan, files_under(folder))) and not spectral(fields):  # the scans' previews
+        return None
+    return fields or None
+
+
+def _loose_slides(files: list[Path], *, pictures: bool) -> set[Path]:
+    """Scans and cubes, without references and twins; or failing those, perhaps pictures."""
+    files = [file for file in files if not file.name.startswith(".")]
+    slides = {
+        file
+        for file in files
+        if is_scan(file) or (file.suffix.lower() in (".hdr", *ARRAYS) and is_ours(file))
+    }
+    if pictures and not slides:
+        slides = {file for file in files if file.suffix.lower() in (*PICTURES, ".tif", ".tiff")}
+    cubes = {}
+    for file in slides:
+        with suppress(InputError):
+            cubes[file] = read_cube(file, Reading())
+    roles = {file: role for file in slides if (role := role_of(file.name))}
+    plain = [cubes[file] for file in files if file in cubes and file not in roles]
+    for file, role in roles.items():
+        with suppress(InputError):  # where it is unclear, the user sees it in the table
+            if file not in cubes or is_reference(cubes[file], role, plain):
+                slides.remove(file)
+    return slides - {field.raw.path for field in merge_twins(plain) if field.raw}

@@ -1,68 +1,51 @@
 """Finding the fields in a slide's folder, among references, previews and twins."""
 
-import re
+from collections import defaultdict
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from napari_mshan.errors import InputError
-from napari_mshan.io.cube import PICTURE_BANDS, Cube
-from napari_mshan.io.formats import cubes_among
+from napari_mshan.io.contents import LeftOut, cubes_among, files_under, home
+from napari_mshan.io.cube import Cube
 from napari_mshan.io.reading import Reading
-from napari_mshan.io.references import role_of, words_of
-
-NOT_FIELDS = {"mask", "masks", "preview", "previews", "thumbnail", "thumbnails"}
-
-
-def natural(path: Path) -> list[int | str]:
-    """A sort key under which `field2` comes before `field10`."""
-    parts = re.split(r"([0-9]+)", path.name.casefold())
-    return [int(part) if index % 2 else part for index, part in enumerate(parts)]
+from napari_mshan.io.roles import derived_kind, is_derived, is_reference, role_of
+from napari_mshan.io.structure import same_tissue
 
 
-def entries(folder: Path) -> list[Path]:
-    """What a folder holds, in natural order, without the system's hidden files."""
-    shown = (p for p in folder.iterdir() if not p.name.startswith((".", "__MACOSX")))
-    return sorted(sorted(shown), key=natural)
+class Contents(NamedTuple):
+    fields: list[Cube]
+    references: list[Path]
+    left_out: LeftOut
 
 
-def find_fields(folder: Path, reading: Reading) -> list[Cube]:
-    """The fields of a slide: side by side, or one in each subfolder."""
-    fields = _fields_in(folder, reading)
-    nested = {
-        sub: found
-        for sub in entries(folder)
-        if sub.is_dir() and _may_hold_fields(sub) and (found := _fields_in(sub, reading))
-    }
-    if any(spectral(found) for found in (fields, *nested.values())):  # pictures are then previews
-        fields = fields if spectral(fields) else []
-        nested = {sub: found for sub, found in nested.items() if spectral(found)}
-    if fields and nested:
-        names = ", ".join(sub.name for sub in nested)
-        raise InputError(
-            f"{folder}: there are cubes both here and in {names}; keep a slide's fields in one "
-            "place"
-        )
-    if nested and (any(len(f) > 1 for f in nested.values()) or (folder / "cohort.csv").exists()):
-        raise InputError(
-            f"{folder}: it holds several slides; open one, such as {next(iter(nested)).name}"
-        )
-    return fields or [replace(found[0], name=sub.name) for sub, found in nested.items()]
+def find_fields(folder: Path, reading: Reading, chosen: Collection[Path] = ()) -> Contents:
+    """The fields of a slide: side by side, or one in each subfolder.
 
+    A name only raises a doubt, which the cube's content settles. `chosen` are resolved paths of
+    references that the user gave.
+    """
+    cubes, left_out = cubes_among(list(files_under(folder)), reading)
+    if chosen:
+        cubes = {file: cube for file, cube in cubes.items() if cube.path.resolve() not in chosen}
 
-def _may_hold_fields(path: Path) -> bool:
-    described = path.name.lower() in ("capture", "metadata", "results")
-    return not (described or role_of(path.name) or NOT_FIELDS & set(words_of(path.name)))
+    def named(test: Callable[[str], str | None]) -> dict[Path, str]:
+        found = ((file, filter(None, map(test, file.relative_to(folder).parts))) for file in cubes)
+        return {file: kind for file, kinds in found if (kind := next(kinds, None))}
 
-
-def _fields_in(folder: Path, reading: Reading) -> list[Cube]:
-    if (folder / "capture").is_dir():  # Specim's layout
-        folder = folder / "capture"
-    files = [file for file in entries(folder) if not file.is_dir() and _may_hold_fields(file)]
-    return merge_twins(cubes_among(files, reading))
-
-
-def spectral(cubes: list[Cube]) -> bool:
-    return any(cube.shape[0] > PICTURE_BANDS for cube in cubes)
+    roles, kinds = named(role_of), named(derived_kind)
+    plain = [cube for file, cube in cubes.items() if file not in roles and file not in kinds]
+    references = [file for file, role in roles.items() if is_reference(cubes[file], role, plain)]
+    for file, kind in kinds.items():
+        if file not in roles and is_derived(cubes[file], kind, plain):
+            left_out[file] = f"a {kind}"
+    by_folder = defaultdict(list)
+    for file, cube in cubes.items():
+        if file not in left_out and file not in references:
+            by_folder[home(file)].append(cube)
+    fields = {place: merge_twins(own) for place, own in by_folder.items()}
+    return Contents(_one_slide(folder, fields), references, left_out)
 
 
 def merge_twins(cubes: list[Cube]) -> list[Cube]:
@@ -72,6 +55,7 @@ def merge_twins(cubes: list[Cube]) -> list[Cube]:
         cube: twin
         for name, cube in by_name.items()
         if (twin := by_name.get(f"{name}_rad") or (name == "raw" and by_name.get("calibrated")))
+        and _are_twins(cube, twin)
     }
     calibrated = set(twins.values())
     return [
@@ -79,3 +63,29 @@ def merge_twins(cubes: list[Cube]) -> list[Cube]:
         for cube in cubes
         if cube not in calibrated
     ]
+
+
+def _are_twins(raw: Cube, twin: Cube) -> bool:
+    """Calibration may crop a cube, and then only the types of their values can be compared."""
+    if sorted(raw.shape[1:]) != sorted(twin.shape[1:]):
+        return not raw.unit and (twin.dtype.kind == "f" or bool(twin.unit))
+    return same_tissue(raw, twin)
+
+
+def _one_slide(folder: Path, fields: dict[Path, list[Cube]]) -> list[Cube]:
+    here = fields.pop(folder, None) or fields.pop(home(folder / "cube"), [])
+    places = [place.relative_to(folder) for place in fields]
+    if here and places:
+        names = ", ".join(place.as_posix() for place in places[:4])
+        raise InputError(
+            f"{folder}: there are cubes both here and in {names}; keep a slide's fields in one "
+            "place"
+        )
+    deep = [place for place in places if len(place.parts) > 1]
+    bags = [place.relative_to(folder) for place, own in fields.items() if len(own) > 1]
+    if places and (deep or bags or (folder / "cohort.csv").exists()):
+        raise InputError(
+            f"{folder}: it holds several slides, or fields at several depths. Open one, such as "
+            f"{(*deep, *bags, *places)[0].as_posix()}, or move a slide's fields side by side"
+        )
+    return here or [replace(own[0], name=place.name) for place, own in fields.items()]

@@ -1,15 +1,13 @@
 """Which files are cubes, and the reader for each."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 
 from napari_mshan.errors import InputError, naming
 from napari_mshan.io.arrays import open_mat, open_npy, open_npz
-from napari_mshan.io.bare import NotACube
 from napari_mshan.io.cube import PICTURE_BANDS, Cube
-from napari_mshan.io.envi import DATA_SUFFIXES, Folder, open_envi
+from napari_mshan.io.envi import Folder, open_envi
 from napari_mshan.io.images import open_picture, open_tiff
 from napari_mshan.io.reading import Reading, Wavelengths
 from napari_mshan.io.scan import is_scan
@@ -22,8 +20,6 @@ ARRAYS = {
     ".tiff": open_tiff,
 }
 PICTURES = dict.fromkeys((".png", ".jpg", ".jpeg"), open_picture)
-CAMERA_DATA = set(DATA_SUFFIXES) - {"", ".dat", ".bin", ".img"}
-"""A file with one of these endings and no header is a cube that cannot be read."""
 
 
 def open_cube(
@@ -48,35 +44,6 @@ def read_cube(path: Path, reading: Reading, folder: Folder | None = None) -> Cub
         return reading.applied(
             opener(path.absolute()).cube(reading) if opener else open_envi(path, folder)
         )
-
-
-def cubes_among(files: Sequence[Path], reading: Reading) -> list[Cube]:
-    """The cubes among one folder's files, in their order.
-
-    An array named like an earlier cube is an export of it. Beside spectral cubes, a grey or
-    colour picture is a mask or a preview.
-    """
-    listing, names = Folder(files), set()
-    found: dict[Path, Cube] = {}
-    for suffixes in ({".hdr"}, ARRAYS, PICTURES):
-        spectral = any(cube.shape[0] > PICTURE_BANDS for cube in found.values())
-        for file in files if suffixes is not PICTURES or not spectral else ():
-            suffix = file.suffix.lower()
-            if suffix in CAMERA_DATA and not listing.header_of(file):
-                raise InputError(f"{file}: no ENVI header ({file.stem}.hdr) lies beside it")
-            new = suffix == ".hdr" or file.stem.lower() not in names
-            if suffix in suffixes and new and not is_scan(file):
-                with suppress(NotACube):
-                    found[file] = read_cube(
-                        file, Reading() if suffixes is PICTURES else reading, listing
-                    )
-                    names.add(found[file].name.lower())
-    most = max((cube.shape[0] for cube in found.values()), default=0)
-    return [
-        found[f]
-        for f in files
-        if f in found and (found[f].shape[0] > PICTURE_BANDS or found[f].shape[0] == most)
-    ]
 
 
 def is_ours(path: Path) -> bool:

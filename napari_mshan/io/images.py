@@ -8,7 +8,8 @@ from xml.etree import ElementTree
 import numpy as np
 
 from napari_mshan.errors import InputError
-from napari_mshan.io.bare import Bare, NotACube, decoding
+from napari_mshan.io.bare import Bare, check_axes, decoding
+from napari_mshan.io.cube import PICTURE_BANDS
 from napari_mshan.io.envi_header import nanometres_per
 
 
@@ -49,9 +50,10 @@ def open_tiff(path: Path) -> Bare:
         )
         kept = [index for index, letter in enumerate(axes) if shape[index] > 1 or letter in "YX"]
         shape, axes = tuple(shape[index] for index in kept), "".join(axes[index] for index in kept)
-        if len(shape) != 3:
-            raise NotACube(f"{path}: a cube has three axes, and this TIFF is {shape}")
-        if series.is_multifile or (file.is_ome and len(file.series) > 1):
+        further = any(sum(n > PICTURE_BANDS for n in own.shape) > 2 for own in file.series[1:])
+        if not further:
+            check_axes(path, shape)
+        if further or series.is_multifile or (file.is_ome and len(file.series) > 1):
             raise InputError(
                 f"{path}: it spans several images or files; save each cube to one file"
             )

@@ -1,57 +1,95 @@
-"""Which of a cohort's labels is the normal class."""
+"""A cohort's labels: which are one class, which are no class, and which class is normal."""
 
 import re
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Iterator, Sequence
+from itertools import combinations
 
 from napari_mshan.errors import InputError
 
 POSITIVE = {
-    "tumour", "tumor", "tumoral", "malignant", "cancer", "cancerous", "carcinoma", "positive",
-    "pos", "abnormal", "disease", "diseased", "lesion", "case", "yes", "true", "1",
+    "tumor", "tumoral", "malignant", "cancer", "cancerous", "carcinoma", "positive", "pos",
+    "abnormal", "disease", "diseased", "lesion", "case", "yes", "true", "1",
 }  # fmt: skip
-NORMAL = {
-    "normal", "benign", "healthy", "negative", "neg", "control", "paracancerous", "adjacent",
-    "no", "false", "0",
-}  # fmt: skip
+HEALTHY = {"normal", "healthy"}
+NOT_MALIGNANT = {"benign", "paracancerous", "adjacent"}
+"""Normal beside a tumour, but classes of their own beside healthy tissue."""
+NORMAL = {*HEALTHY, *NOT_MALIGNANT, "negative", "neg", "control", "no", "false", "0"}
+PLACEHOLDER = re.compile(
+    r"[\W_]*|.*\?.*|#.*[!a]|[<(\[]?(n[./ ]?[ad]\.?|nan|null|none|nil|unk|unknown|unsure|unclear|"
+    r"uncertain|undefined|unspecified|unlabell?ed|unassigned|missing|empty|pending|deferred|"
+    r"excluded?|t\.?b\.?[acd]\.?|to ?do|xx+|anon(ymous|ymi[sz]ed)?|no[ _-]?(data|id|label)|"
+    r"not[ _-]?(applicable|available|known|given|recorded|stated|sure))[>)\]]?"
+)
+SHORTEST_MISSPELT = 5
+"""Shorter words that differ in one letter, such as LSIL and HSIL, are different classes."""
+
+
+def is_placeholder(cell: str) -> bool:
+    """Whether a cell says only that its value is not known."""
+    return bool(PLACEHOLDER.fullmatch(cell.casefold()))
+
+
+def class_key(label: str) -> str:
+    """What the spellings of one class share, whatever their case, spacing and kind of English."""
+    text = unicodedata.normalize("NFKC", label).casefold().replace("_", " ")
+    text = re.sub(r"(?<=\w) (tissue|slide)$", "", text)
+    text = re.sub(r"(?<=[a-z]{3})our", "or", re.sub(r"[ao]e(?=[a-z]{2})", "e", text))
+    return re.sub(r"(?<=[^\W\d])[ -]+(?=\w)", "", text)
 
 
 def meaning(label: str) -> str | None:
     """'positive', 'normal', or None where the label is not a usual word."""
-    word = re.sub(r"[\W_]|\b(tissue|slide)\b", "", label.casefold().replace("_", " "))
-    if label.startswith("-"):
-        return None
+    word = class_key(label)
     if word in NORMAL or re.sub(r"^no[nt]?|free$", "", word) in POSITIVE - {word}:
         return "normal"
     return "positive" if word in POSITIVE else None
 
 
+def same_finding(label: str, call: str, classes: Sequence[str]) -> bool:
+    """Whether someone's label is the class `call`: that word, or a usual word for it alone."""
+    keys = list(map(class_key, classes))
+    if class_key(label) in keys or class_key(label) == class_key(call):
+        return class_key(label) == class_key(call)
+    alike = [
+        name for name in classes or [call] if meaning(label) and meaning(name) == meaning(label)
+    ]
+    return alike == [call]
+
+
+def split_classes(labels: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Pairs of labels that may be one class: usual words for one thing, or one typing error."""
+    for one, other in combinations(sorted(set(labels)), 2):
+        keys = {class_key(one), class_key(other)}
+        graded = keys & NOT_MALIGNANT and keys <= HEALTHY | NOT_MALIGNANT
+        synonyms = meaning(one) and meaning(one) == meaning(other) and not graded
+        if synonyms or _misspelt(one, other):
+            yield one, other
+
+
 def order_classes(labels: Sequence[str], positive: str | None, normal: str | None) -> list[str]:
-    """The distinct labels, with the normal class first."""
+    """The distinct labels, with the normal class first. It is named, or is a usual word."""
     found = sorted(set(labels))
-    known = {label.casefold(): label for label in found}
+    known = {class_key(label): label for label in found}
     choices = ", ".join(map(repr, found[:12]))
     if len(found) < 2:
         raise InputError(f"training needs two classes or more, and the only label is {choices}")
     for named in filter(None, (positive, normal)):
-        if named.strip().casefold() not in known:
+        if class_key(named.strip()) not in known:
             raise InputError(f"no slide has the label {named!r}; the labels are {choices}")
-    others = [
-        label for label in found if not positive or label != known[positive.strip().casefold()]
-    ]
+    others = [own for own in found if not positive or own != known[class_key(positive.strip())]]
     if normal:
-        candidates = [label for label in others if label == known[normal.strip().casefold()]]
+        candidates = [label for label in others if label == known[class_key(normal.strip())]]
     elif len(others) == 1:
         candidates = others
     else:
         candidates = [label for label in others if meaning(label) == "normal"]
         if len(candidates) > 1 and len(found) > 2:  # as in normal, benign and malignant
-            candidates = [label for label in candidates if label.casefold() == "normal"]
-        if not candidates and len(found) == 2:
-            candidates = [label for label in found if meaning(label) != "positive"]
+            candidates = [label for label in candidates if class_key(label) in HEALTHY]
     if len(candidates) != 1:
-        option = "positive" if len(found) == 2 and not normal else "normal"
         raise InputError(
-            f"it is not clear which of {choices} is the {option} class; name it with --{option}"
+            f"it is not clear which of {choices} is the normal class; name it with --normal"
+            + ", or name the other with --positive" * (len(found) == 2)
         )
     return [candidates[0], *(label for label in found if label != candidates[0])]
 
@@ -71,3 +109,19 @@ def finding_name(label: str) -> str:
     ):
         return f"{label} tissue"
     return f"class {label}" if label.isdigit() else label
+
+
+def _misspelt(one: str, other: str) -> bool:
+    """Whether they differ in one long word, by a letter added, changed or moved."""
+    first, second = (
+        re.findall(r"[^\W\d_]+|\S", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", label).casefold())
+        for label in (one, other)
+    )
+    differing = [pair for pair in zip(first, second, strict=False) if pair[0] != pair[1]]
+    if len(first) != len(second) or len(differing) != 1:
+        return False
+    words = differing[0]
+    if max(map(len, words)) < SHORTEST_MISSPELT or words[0][0] != words[1][0]:  # as in atypical
+        return False
+    left, right = ({w[:i] + w[i + 1 :] for i in range(len(w) + 1)} for w in words)
+    return bool(left & right)

@@ -1,42 +1,28 @@
-"""White and dark references: recognising them, and pairing them with fields."""
+"""White and dark references: pairing them with fields."""
 
-import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from napari_mshan.errors import InputError
+from napari_mshan.io.contents import cubes_among
 from napari_mshan.io.cube import Cube
-from napari_mshan.io.formats import PICTURES, cubes_among
+from napari_mshan.io.formats import PICTURES
 from napari_mshan.io.reading import Reading
-
-ROLES = {"white": "white", "blank": "white", "dark": "dark"}
-
-
-def words_of(name: str) -> list[str]:
-    return re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
-
-
-def role_of(name: str) -> str | None:
-    """'white', 'dark' or None.
-
-    A reference says 'ref' or has no other words, so a patient called White keeps her fields.
-    """
-    words = [w for w in words_of(name.split(".")[0]) if not w.isdigit() and w != "rad"]
-    role = "(white|blank|dark)"
-    pattern = f"{role}(glass|current|frame)?|.*?{role}ref.*|ref[a-z]*?{role}"
-    match = re.fullmatch(pattern, "".join(words))
-    return ROLES[match[1] or match[3] or match[4]] if match else None
+from napari_mshan.io.roles import is_reference, role_of, words_of
 
 
 class References:
     """Finds each field's references: beside it, or in the folder above a field's own folder."""
 
-    def __init__(self, white: Cube | None, dark: Cube | None, reading: Reading) -> None:
-        self._reading = reading
+    def __init__(
+        self, fields: Sequence[Cube], white: Cube | None, dark: Cube | None, reading: Reading
+    ) -> None:
+        self._fields, self._reading = fields, reading
         self._chosen = {"white": white, "dark": dark}
-        self._found: dict[Path, list[Cube]] = {}
+        self._found: dict[tuple[Path, str], list[Cube]] = {}
 
     def attach(self, field: Cube, *, look_above: bool) -> Cube:
         if field.path.stem.lower() == "calibrated" and not self._chosen["white"]:
@@ -53,7 +39,7 @@ class References:
             return self._chosen[role]
         folder = field.path.absolute().parent
         for place in (folder, folder.parent)[: 1 + look_above]:
-            found = [cube for cube in self._in(place) if role_of(cube.name) == role]
+            found = self._in(place, role)
             # Radiance and counts are different quantities: each needs references of its own.
             alike = [cube for cube in found if _is_radiance(cube) == _is_radiance(field)]
             if found and not alike and role == "white":
@@ -72,14 +58,19 @@ class References:
                 return (own or alike)[0]
         return None
 
-    def _in(self, folder: Path) -> list[Cube]:
-        if folder not in self._found:
-            named = (file for file in sorted(folder.glob("[!.]*")) if role_of(file.name))
+    def _in(self, folder: Path, role: str) -> list[Cube]:
+        if (folder, role) not in self._found:
+            named = (file for file in sorted(folder.glob("[!.]*")) if role_of(file.name) == role)
             files = [
                 file for file in named if file.is_file() and file.suffix.lower() not in PICTURES
             ]
-            self._found[folder] = cubes_among(files, self._reading)
-        return self._found[folder]
+            taken = {field.path.absolute() for field in self._fields}
+            self._found[folder, role] = [
+                cube
+                for cube in cubes_among(files, self._reading)[0].values()
+                if cube.path not in taken and is_reference(cube, role, self._fields)
+            ]
+        return self._found[folder, role]
 
 
 def _is_radiance(cube: Cube) -> bool:

@@ -2,22 +2,28 @@
 
 import hashlib
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from napari_mshan.errors import InputError, naming
+from napari_mshan.io.contents import files_under
 from napari_mshan.io.cube import Cube
-from napari_mshan.io.folders import entries, find_fields
+from napari_mshan.io.folders import Contents, find_fields
 from napari_mshan.io.formats import read_cube
+from napari_mshan.io.hashing import FieldHashes, hash_fields
 from napari_mshan.io.reading import Reading, Wavelengths, positive
-from napari_mshan.io.references import References, role_of
+from napari_mshan.io.references import References
+from napari_mshan.io.roles import is_reference, role_of
 from napari_mshan.io.scan import Scan, is_scan
 from napari_mshan.io.tiles import RESOLUTION, ScanTiles
+from napari_mshan.words import listed
 
 SAME_MAGNIFICATION = 0.15
 """Pixel sizes within this share of each other count as one magnification."""
@@ -32,6 +38,19 @@ class Slide:
     fields: Sequence[Cube]
     pixel_size: float | None
     """Micrometres a pixel of the mosaic, or of the scan's finest level."""
+    left_out: Mapping[str, str] = field(default_factory=dict)
+    """The files in its folder that were not read, and why."""
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """What `open_slide` was given."""
+    versions: tuple[tuple[int, int, int], ...] = ()
+    """The size and the dates of each of its `files`, when it was opened."""
+
+    @property
+    def notes(self) -> list[str]:
+        names = defaultdict(list)
+        for name, reason in self.left_out.items():
+            names[reason].append(name)
+        return [f"Left out ({reason}): {listed(own, 10)}." for reason, own in names.items()]
 
     @property
     def scan(self) -> Scan | None:
@@ -70,21 +89,16 @@ class Slide:
         joined = "".join(sorted(self.fingerprints))
         return hashlib.blake2b(joined.encode(), digest_size=8).hexdigest()
 
+    @cached_property
+    def hashes(self) -> FieldHashes:
+        """Unlike the fingerprints, these survive a change of format or of scale."""
+        return hash_fields(self.fields)
+
     @property
     def files(self) -> list[Path]:
         """Every file that the slide's values depend on."""
         cubes = (cube for f in self.kinds for cube in (f, f.white, f.dark, f.raw) if cube)
         return list(dict.fromkeys(file for cube in cubes for file in cube.files))
-
-    def stamp(self, *, copies_differ: bool = False) -> str:
-        """A digest that changes with any file. `copies_differ` also sees a restored date."""
-        found = [(file.name, file.stat()) for file in self.files]
-        files = [
-            (name, s.st_size, s.st_mtime_ns, s.st_ctime_ns * copies_differ) for name, s in found
-        ]
-        values = list(zip(self.fingerprints, (field.scale for field in self.kinds), strict=True))
-        content = repr((files, self.pixel_size, values))
-        return hashlib.blake2b(content.encode(), digest_size=8).hexdigest()
 
     def at(self, resolution: float | None) -> "Slide":
         """A scan, cut into tiles of these micrometres a pixel. Other slides stay as they are."""
@@ -121,36 +135,56 @@ def open_slide(
     """
     path, reading = Path(path).expanduser(), Reading(band_axis, wavelengths, scale)
     size = None if pixel_size is None else positive(pixel_size, "pixel size", path)
+    given = {"pixel_size": pixel_size, "white": white, "dark": dark} | vars(reading)
     with naming(path):
         if is_scan(path):
             scan = Scan.open(path, size)
             tiles = ScanTiles.find(scan, positive(resolution, "resolution", path))
-            return Slide(path, path.stem, tiles, scan.pixel_size)
-        chosen = [
-            read_cube(Path(file).expanduser(), reading) if file else None for file in (white, dark)
-        ]
-        fields = find_fields(path, reading) if path.is_dir() else [read_cube(path, reading)]
-        if path.is_dir() and any(chosen):
-            taken = {cube.path.resolve() for cube in chosen if cube}
-            fields = [field for field in fields if field.path.resolve() not in taken]
-        if not fields and (scans := [file for file in entries(path) if is_scan(file)]):
-            raise InputError(f"{path}: each scan is a slide; open one, such as {scans[0].name}")
-        if not fields:
-            raise InputError(f"{path}: no cubes were found in this folder")
-        references = References(chosen[0], chosen[1], reading)
-        fields = [
-            field
-            if role_of(field.path.name)
-            else references.attach(field, look_above=_has_own_folder(field, path))
-            for field in fields
-        ]
-    name = path.resolve().name if path.is_dir() else fields[0].name
-    return Slide(path, name, _laid_out(fields), size or _common_pixel_size(fields))
+            slide = Slide(path, path.stem, tiles, scan.pixel_size)
+        else:
+            chosen = [
+                read_cube(Path(f).expanduser(), reading) if f else None for f in (white, dark)
+            ]
+            slide = _open_cubes(path, size, reading, *chosen)
+        options = {key: value for key, value in given.items() if value is not None}
+        return replace(slide, options=options, versions=file_versions(slide))
 
 
-def spread(fields: Sequence[Cube], most: int) -> Sequence[Cube]:
-    """At most so many of the fields, evenly spread."""
-    return fields[:: -(-len(fields) // most)]
+def file_versions(slide: Slide) -> tuple[tuple[int, int, int], ...]:
+    return tuple((s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(Path.stat, slide.files))
+
+
+def _open_cubes(
+    path: Path, size: float | None, reading: Reading, white: Cube | None, dark: Cube | None
+) -> Slide:
+    if path.is_dir():
+        chosen = [cube.path.resolve() for cube in (white, dark) if cube]
+        fields, unused, left_out = find_fields(path, reading, chosen)
+    else:
+        fields, unused, left_out = Contents([read_cube(path, reading)], [], {})
+    if not fields and (scans := [file for file in files_under(path) if is_scan(file)]):
+        raise InputError(f"{path}: each scan is a slide; open one, such as {scans[0].name}")
+    if not fields:
+        names = listed([file.name for file in (*unused, *left_out)])
+        raise InputError(
+            f"{path}: no fields were found in this folder" + f", only {names}" * bool(names)
+        )
+    role = None if path.is_dir() else role_of(path.name)
+    if not (role and is_reference(fields[0], role, [])):  # a reference is viewed as it is
+        references = References(fields, white, dark, reading)
+        fields = [references.attach(own, look_above=_has_own_folder(own, path)) for own in fields]
+    if not any(own.raw for own in fields):  # a twin's references have done their work
+        applied = {cube.path.absolute() for own in fields for cube in (own.white, own.dark) if cube}
+        left_out |= {
+            f: "a reference that was not applied" for f in unused if f.absolute() not in applied
+        }
+    return Slide(
+        path,
+        path.resolve().name if path.is_dir() else fields[0].name,
+        _laid_out(fields),
+        size or _common_pixel_size(fields),
+        {file.relative_to(path).as_posix(): reason for file, reason in left_out.items()},
+    )
 
 
 def same_magnification(one: float, other: float) -> bool:

@@ -27,12 +27,16 @@ EXCEL_ENCODINGS = [
 ]
 
 
-def readings(path: Path) -> list[list[list[str]]]:
-    """The ways to read a file as rows: one for each sheet, or for each usual delimiter."""
+def is_workbook(path: Path) -> bool:
+    return path.suffix.lower() in (".xlsx", ".xlsm")
+
+
+def readings(path: Path) -> dict[str, list[list[str]]]:
+    """The ways to read a file as rows: by the name of each sheet, or by each usual delimiter."""
     with naming(path):
         if path.stat().st_size > MAX_TABLE_BYTES:
             raise InputError(f"{path}: a table may hold at most {MAX_TABLE_BYTES // 10**6} MB")
-        if path.suffix.lower() in (".xlsx", ".xlsm"):
+        if is_workbook(path):
             return _sheets(path)
         matches = from_bytes(path.read_bytes(), cp_isolation=EXCEL_ENCODINGS, threshold=1)
     match = max(matches, key=lambda m: "utf_8" in m.could_be_from_charset, default=None)
@@ -40,15 +44,17 @@ def readings(path: Path) -> list[list[list[str]]]:
         raise InputError(f"{path}: not a table; save it as CSV or .xlsx")
     text = str(match).lstrip("\ufeff")
     try:
-        return [
-            list(csv.reader(io.StringIO(text, newline=""), delimiter=mark, skipinitialspace=True))
+        return {
+            mark: list(
+                csv.reader(io.StringIO(text, newline=""), delimiter=mark, skipinitialspace=True)
+            )
             for mark in ",;\t"
-        ]
+        }
     except csv.Error as error:
         raise InputError(f"{path}: not a readable table ({error})") from error
 
 
-def _sheets(path: Path) -> list[list[list[str]]]:
+def _sheets(path: Path) -> dict[str, list[list[str]]]:
     import openpyxl  # slow to import, and most tables are CSV
 
     try:
@@ -58,9 +64,10 @@ def _sheets(path: Path) -> list[list[list[str]]]:
         book = openpyxl.load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True)
         for sheet in book:
             sheet.reset_dimensions()
-        return [
-            [[_shown(c.value, c.number_format) for c in row] for row in s.iter_rows()] for s in book
-        ]
+        return {
+            s.title: [[_shown(c.value, c.number_format) for c in row] for row in s.iter_rows()]
+            for s in book
+        }
     except (zipfile.BadZipFile, KeyError, SyntaxError) as error:
         raise InputError(f"{path}: not a readable .xlsx workbook") from error
 
@@ -85,11 +92,15 @@ def from_text(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and FORMULA.match(cell) else cell
 
 
-def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def table_bytes(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
     text = io.StringIO()
     csv.writer(text).writerows([as_text(cell) for cell in row] for row in (header, *rows))
     # Excel reads UTF-8 only after a byte-order mark, which trips other readers when not needed.
-    write_whole(path, text.getvalue().encode("ascii" if text.getvalue().isascii() else "utf-8-sig"))
+    return text.getvalue().encode("ascii" if text.getvalue().isascii() else "utf-8-sig")
+
+
+def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    write_whole(path, table_bytes(header, rows))
 
 
 def read_table(path: Path) -> list[dict[str, str]]:

@@ -1,8 +1,7 @@
 """A trained model, and its one safetensors file."""
 
 import hashlib
-import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -10,23 +9,26 @@ from pathlib import Path
 import numpy as np
 import torch
 from pydantic import BaseModel
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
+from safetensors import SafetensorError
 
 from napari_mshan.errors import InputError, naming
+from napari_mshan.io.hashing import BYTES, near_pairs
 from napari_mshan.io.slide import Slide
 from napari_mshan.io.writing import write_whole
+from napari_mshan.models import tensor_files
 from napari_mshan.models.architectures import build_network
 from napari_mshan.models.decision import Decision
+from napari_mshan.models.migration import from_format_1
 from napari_mshan.models.network import Network
 from napari_mshan.runs import BUNDLED, Run
 from napari_mshan.settings import Settings
 from napari_mshan.spectra.basis import Basis
 from napari_mshan.spectra.domain import Domain, Limits
 from napari_mshan.spectra.optics import Optics
+from napari_mshan.words import DEMONSTRATION, sensitivity_caution
 
-FORMAT_VERSION = 1
-METADATA_KEY = "napari_mshan"
+FORMAT_VERSION = 2
+NO_HASHES = np.empty((0, BYTES), np.uint8)
 
 
 class Card(BaseModel, frozen=True):
@@ -45,6 +47,23 @@ class Card(BaseModel, frozen=True):
     """Fingerprints of the fields that shaped the model. They hold no names."""
     validation: dict[str, float] = {}
     """Figures on the held-out slides that the cuts were fitted on."""
+    warnings: list[str] = []
+    """What training found wrong with the model or its cohort."""
+
+    @property
+    def validated(self) -> bool:
+        """Whether normal and diseased slides were both held out."""
+        return "auc" in self.validation
+
+    @property
+    def cautions(self) -> list[str]:
+        """What goes wherever the model's answers are shown."""
+        return [DEMONSTRATION] * self.simulated + self.warnings
+
+    @property
+    def negative_cautions(self) -> list[str]:
+        """What also goes with each negative call."""
+        return sensitivity_caution(self.settings.sensitivity, self.decision.sensitivity)
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +74,8 @@ class Model:
     network: Network
     name: str = "model"
     file_checksum: str = ""
+    hashes: np.ndarray = field(default_factory=NO_HASHES.copy, repr=False)
+    """(field, byte): perceptual hashes of the fields that shaped the model."""
 
     @property
     def classes(self) -> list[str]:
@@ -65,27 +86,36 @@ class Model:
         return self.card.optics.bands.wavelengths
 
     def has_seen(self, slide: Slide) -> bool:
-        return not set(self.card.trained_on).isdisjoint(slide.fingerprints)
+        """Whether the model was trained on the slide, or on any of its fields but blank ones."""
+        known = set(self.card.trained_on)
+        same = [fingerprint in known for fingerprint in slide.fingerprints]
+        if all(same) or not (any(same) or len(self.hashes)):
+            return all(same)
+        fields, hashes = slide.at(self.card.optics.pixel_size).hashes
+        if not slide.scan and any(same[index] for index in fields):
+            return True
+        return bool(len(near_pairs(hashes, self.hashes)))
+
+    def with_warnings(self, warnings: list[str]) -> "Model":
+        return replace(
+            self, card=self.card.model_copy(update={"warnings": warnings}), file_checksum=""
+        )
 
     @cached_property
     def checksum(self) -> str:
         """The SHA-256 of the model's file."""
-        return self.file_checksum or hashlib.sha256(self._content()).hexdigest()
+        return self.file_checksum or hashlib.sha256(self.to_bytes()).hexdigest()
 
     def save(self, path: Path) -> None:
-        write_whole(path, self._content())
+        write_whole(path, self.to_bytes())
 
-    def _content(self) -> bytes:
-        tensors = {
-            f"network.{key}": value.cpu().contiguous()
-            for key, value in self.network.state_dict().items()
-        }
-        for part, arrays in (("basis", self.basis), ("domain", self.domain)):
-            tensors |= {
-                f"{part}.{k}": torch.tensor(np.ascontiguousarray(v))
-                for k, v in vars(arrays).items()
-            }
-        return save(tensors, {METADATA_KEY: self.card.model_dump_json()})
+    def to_bytes(self) -> bytes:
+        tensors = {f"network.{key}": value for key, value in self.network.state_dict().items()}
+        arrays = {"training.hashes": self.hashes}
+        for part, own in (("basis", self.basis), ("domain", self.domain)):
+            arrays |= {f"{part}.{key}": value for key, value in vars(own).items()}
+        tensors |= {key: torch.tensor(np.ascontiguousarray(value)) for key, value in arrays.items()}
+        return tensor_files.to_bytes(tensors, self.card.model_dump())
 
 
 def load_model(source: str | PathLike[str] = "mshan") -> Model:
@@ -107,16 +137,30 @@ def load_model(source: str | PathLike[str] = "mshan") -> Model:
             f"{path}: no such model file or run folder. Bundled models: {', '.join(BUNDLED)}"
         )
     try:
-        with naming(path), safe_open(path, "pt") as file:
-            stored = json.loads((file.metadata() or {})[METADATA_KEY])
-            tensors = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
-        if stored["format_version"] > FORMAT_VERSION:
-            raise InputError(f"{path}: this model is from a newer napari-mshan; upgrade to open it")
-        checksum = hashlib.sha256(path.read_bytes()).hexdigest()
+        with naming(path):
+            stored = tensor_files.read_metadata(path)
+            if stored["format_version"] > FORMAT_VERSION:
+                raise InputError(
+                    f"{path}: this model is from a newer napari-mshan; upgrade to open it"
+                )
+            content = path.read_bytes()
+        tensors = tensor_files.verified(content, stored)
+        if stored["format_version"] == 1:
+            stored = from_format_1(stored, path)
+        else:
+            del stored[tensor_files.CHECKSUM_KEY]  # which must be there
+        checksum = hashlib.sha256(content).hexdigest()
         return replace(_assemble(Card(**stored), tensors, name), file_checksum=checksum)
     except InputError:
         raise
-    except (SafetensorError, KeyError, TypeError, ValueError, RuntimeError) as error:
+    except (
+        SafetensorError,
+        KeyError,
+        TypeError,
+        ValueError,
+        ArithmeticError,
+        RuntimeError,
+    ) as error:
         raise InputError(f"{path}: not a napari-mshan model file, or a damaged one") from error
 
 
@@ -133,4 +177,5 @@ def _assemble(card: Card, tensors: dict[str, torch.Tensor], name: str) -> Model:
     with torch.random.fork_rng(devices=[]):
         network = build_network(card.settings, basis.projection.shape[1], len(card.classes))
     network.load_state_dict(part("network."))
-    return Model(card, basis, domain, network.eval(), name)
+    hashes = np.asarray(tensors.get("training.hashes", NO_HASHES), np.uint8).reshape(-1, BYTES)
+    return Model(card, basis, domain, network.eval(), name, hashes=hashes)

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from napari_mshan.io.cube import Cube
-from napari_mshan.io.slide import Slide, spread
+from napari_mshan.io.cube import Cube, spread
+from napari_mshan.io.slide import Slide
 from napari_mshan.models.devices import CPU_PIXELS
 from napari_mshan.models.network import slabs
 from napari_mshan.models.projector import Bundle, Projector

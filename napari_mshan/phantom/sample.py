@@ -1,5 +1,6 @@
 """The full-size simulated slide behind `mshan demo` and File > Open Sample."""
 
+import hashlib
 import os
 import shutil
 from pathlib import Path
@@ -19,6 +20,7 @@ SAMPLE = Phantom(slides=1, fields=6, seed=11, recipe=Recipe(nest_radius=(30, 70)
 def sample_slide(progress: Progress = silent) -> Path:
     """The slide's folder. It is made once, in the user's cache or in `MSHAN_CACHE`."""
     cache = Path(os.environ.get("MSHAN_CACHE") or user_cache_path("napari-mshan"))
+    cache /= "sample-" + hashlib.blake2b(repr(SAMPLE).encode(), digest_size=4).hexdigest()
     folder, partial = cache / "simulated-slide", cache / ".partial-slide"
     with naming(cache):
         cache.mkdir(parents=True, exist_ok=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import io
 import json
 import re
 from collections.abc import Sequence
@@ -12,15 +13,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import tifffile
 
+from napari_mshan.errors import InputError
+from napari_mshan.io.inputs import has_changed
+from napari_mshan.io.outputs import check_outputs, write_outputs
 from napari_mshan.io.slide import Slide
-from napari_mshan.io.writing import replacing, write_whole
-from napari_mshan.review.report import write_pdf
+from napari_mshan.review.report import pdf_report
 from napari_mshan.review.store import SignOff
 from napari_mshan.spectra.display import Display
 from napari_mshan.spectra.sheet import every
 
 if TYPE_CHECKING:
     from napari_mshan.diagnosis.result import Result
+
+FILES = ("outlines.geojson", "maps.ome.tif", "picture.ome.tif", "report.pdf")
 
 
 def export_slide(
@@ -32,30 +37,33 @@ def export_slide(
     """
     digest = hashlib.blake2b(bytes(slide.path.resolve()), digest_size=4).hexdigest()
     name = re.sub(r'[<>:"/\\|?*\0-\x1f]', "_", slide.name)[:60]
-    folder = out / f"{name}-{digest}"
-    outlines, maps, picture = (
-        folder / own for own in ("outlines.geojson", "maps.ome.tif", "picture.ome.tif")
-    )
-    write_pdf(folder / "report.pdf", slide, result, signoffs)
-    if result and result.valid and result.evidence_maps and result.attention_maps:
-        write_whole(outlines, json.dumps(geojson(result)))
-        step = slide.scan.overview_step if slide.scan else 1
-        thinned = every(step), every(step)
-        planes = [own.sheet[thinned] for own in (result.evidence_maps, result.attention_maps)]
-        names = {"axes": "CYX", "Channel": {"Name": ["evidence", "attention"]}}
-        _write_ome(maps, np.stack(list(map(np.asarray, planes))), step, result, names)
-        _write_ome(
-            picture, np.asarray(Display(slide).rgb()[thinned]), step, result, {"axes": "YXS"}
-        )
-    else:  # a heatmap left from another model would read as this one's finding
-        for stale in (outlines, maps, picture):
-            stale.unlink(missing_ok=True)
-    return folder
+    names = [f"{name}-{digest}/{own}" for own in FILES]
+    check_outputs(out, names)
+    # A heatmap left from another model would read as this one's finding, so it is removed.
+    maps = _maps(slide, result) if result and result.valid else [None] * 3
+    contents = [*maps, pdf_report(slide, result, signoffs)]
+    if has_changed(slide):
+        raise InputError(f"{slide.path}: its files have changed since it was opened; open it again")
+    write_outputs(out, dict(zip(names, contents, strict=True)))
+    return (out / names[0]).parent
+
+
+def _maps(slide: Slide, result: Result) -> list[bytes]:
+    assert result.evidence_maps and result.attention_maps
+    step = slide.scan.overview_step if slide.scan else 1
+    thinned = every(step), every(step)
+    planes = [own.sheet[thinned] for own in (result.evidence_maps, result.attention_maps)]
+    channels = {"axes": "CYX", "Channel": {"Name": ["evidence", "attention"]}}
+    return [
+        json.dumps(geojson(result)).encode(),
+        _ome_tiff(np.stack(list(map(np.asarray, planes))), step, result, channels),
+        _ome_tiff(np.asarray(Display(slide).rgb()[thinned]), step, result, {"axes": "YXS"}),
+    ]
 
 
 def geojson(result: Result) -> dict[str, Any]:
     """Points are (x, y) in the mosaic's or the scan's pixels, from its corner, as in QuPath."""
-    features = []
+    features, notes = [], result.notes
     for number, spot in enumerate(result.hotspots(), 1):
         field = result.slide.fields[spot.field]
         rings = [ring[:, ::-1].round(2).tolist() for ring in spot.outline]
@@ -65,6 +73,7 @@ def geojson(result: Result) -> dict[str, Any]:
             + " (demonstration model)" * result.model.card.simulated,
             "classification": {"name": result.target, "color": [200, 0, 0]},
             "measurements": {"Peak evidence": spot.peak},
+            "metadata": {"ANNOTATION_DESCRIPTION": " ".join(["For research use.", *notes])},
         }
         features.append(
             {
@@ -76,21 +85,20 @@ def geojson(result: Result) -> dict[str, Any]:
     return {"type": "FeatureCollection", "features": features}
 
 
-def _write_ome(
-    path: Path, values: np.ndarray, step: int, result: Result, metadata: dict[str, Any]
-) -> None:
+def _ome_tiff(values: np.ndarray, step: int, result: Result, metadata: dict[str, Any]) -> bytes:
     if size := result.slide.pixel_size:
         metadata |= {"PhysicalSizeX": step * size, "PhysicalSizeY": step * size}
     metadata["Description"] = " ".join(["For research use.", *result.notes])
     kind = "rgb" if metadata["axes"] == "YXS" else "minisblack"
-    with replacing(path) as partial:
-        tifffile.imwrite(
-            partial,
-            values,
-            ome=True,
-            metadata=metadata,
-            photometric=kind,
-            tile=(256, 256),
-            compression="zlib",
-            compressionargs={"level": 1},
-        )
+    content = io.BytesIO()
+    tifffile.imwrite(
+        content,
+        values,
+        ome=True,
+        metadata=metadata,
+        photometric=kind,
+        tile=(256, 256),
+        compression="zlib",
+        compressionargs={"level": 1},
+    )
+    return content.getvalue()

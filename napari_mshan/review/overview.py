@@ -11,8 +11,9 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 
 from napari_mshan.diagnosis.hotspots import Hotspot
+from napari_mshan.evaluation.figures import to_bytes
+from napari_mshan.io.outputs import write_outputs
 from napari_mshan.io.slide import Slide
-from napari_mshan.io.writing import replacing
 from napari_mshan.spectra.sheet import Sheet, shrunk
 
 if TYPE_CHECKING:
@@ -74,5 +75,4 @@ def save_overview(result: Result, rgb: Sheet, path: Path) -> None:
     axes.set_title(
         "\n".join([f"{result.slide.name}: {result.headline}", *result.notes]), parse_math=False
     )
-    with replacing(path) as partial:
-        figure.savefig(partial, dpi=130, format="png")
+    write_outputs(path.parent, {path.name: to_bytes(figure, "png", 130)})

@@ -5,7 +5,6 @@ from __future__ import annotations
 import unicodedata
 from collections.abc import Sequence
 from datetime import date
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,8 +12,8 @@ from matplotlib.figure import Figure, SubFigure
 from matplotlib.text import Text
 
 from napari_mshan.evaluation import figures
+from napari_mshan.io.labels import same_finding
 from napari_mshan.io.slide import Slide
-from napari_mshan.io.writing import replacing
 from napari_mshan.review.fonts import printable
 from napari_mshan.review.overview import draw_overview, frame, thumbnail
 from napari_mshan.review.store import SignOff
@@ -30,24 +29,23 @@ A4 = (8.27, 11.69)
 HOTSPOTS = 4
 COLUMNS_AT_ONE_POINT = 860
 """How many Latin letters fit across the page, times the font size."""
+AMBER = "#b35900"
+
+Paragraph = tuple[str, int, int, str]
+"""Its text, its font size, the most lines that it may take, and its colour."""
 
 
-def write_pdf(path: Path, slide: Slide, result: Result | None, signoffs: Sequence[SignOff]) -> None:
+def pdf_report(slide: Slide, result: Result | None, signoffs: Sequence[SignOff]) -> bytes:
     slide = result.slide if result else slide  # a model may have cut a scan anew
     page, display = Figure(A4, layout="constrained"), Display(slide)
     page.get_layout_engine().set(rect=(0.05, 0.03, 0.9, 0.94))  # type: ignore[call-arg, union-attr]
+    heading = _heading(slide, result, signoffs[-1] if signoffs else None)
+    inches = min(0.2 + sum(_height(*own[:3]) for own in heading) / 72, 6)
+    rest, spectra = 7.8 - inches, 0.002 if slide.scan else 0.3
     top, pictures, plots, bottom = page.subfigures(
-        4, height_ratios=(1.75, *((6.19, 0.01) if slide.scan else (4.3, 1.9)), 3.2), squeeze=False
+        4, height_ratios=(inches, rest * (1 - spectra), rest * spectra, 3.2), squeeze=False
     ).flat
-    _paragraphs(
-        top,
-        [
-            (slide.name + " (simulated)" * slide.simulated, 12, 1, "black"),
-            (result.headline if result else "Not diagnosed by a model", 15, 2, "black"),
-            (" ".join([result.chances, *result.reasons]).strip() if result else "", 9, 4, "black"),
-            (" ".join(result.notes) if result else "", 9, 2, "#b35900"),
-        ],
-    )
+    _paragraphs(top, heading)
     _pictures(pictures, display, result)
     if not slide.scan:
         _plots(plots, display, result)
@@ -79,15 +77,39 @@ def write_pdf(path: Path, slide: Slide, result: Result | None, signoffs: Sequenc
                 f"{date.today()}.",
                 8,
                 1,
-                "#b35900",
+                AMBER,
             ),
         ],
     )
     for text in page.findobj(Text):
         shown, families = printable(text.get_text())
         text.set(text=shown, fontfamily=families, parse_math=False)
-    with replacing(path) as partial:
-        page.savefig(partial, format="pdf", dpi=200)
+    return figures.to_bytes(page, "pdf", 200)
+
+
+def _heading(slide: Slide, result: Result | None, signoff: SignOff | None) -> list[Paragraph]:
+    """The reviewer's finding comes first. The model's call is labelled, and no note is cut."""
+    signed = signoff.decision if signoff else None
+    finding = f"Signed finding: {signed}" if signed else "Deferred" if signoff else "Not signed off"
+    call = f"Model's call: {result.headline}" if result else "Not diagnosed by a model"
+    paragraphs: list[Paragraph] = [
+        (slide.name + " (simulated)" * slide.simulated, 12, 1, "black"),
+        (finding, 15 if signed else 11, 2, "black"),
+        (call, 11 if signed else 13, 3, "black"),
+    ]
+    if not result:
+        return [*paragraphs, (" ".join(slide.notes), 8, 30, AMBER)]
+    if signed and _disagree(signed, result):
+        paragraphs.append(("The signed finding disagrees with the model's call.", 11, 1, AMBER))
+    details = " ".join([result.chances, *result.reasons]).strip()
+    return [*paragraphs, (details, 9, 6, "black"), (" ".join(result.notes), 8, 30, AMBER)]
+
+
+def _disagree(finding: str, result: Result) -> bool:
+    classes = result.model.classes
+    if result.call:
+        return not same_finding(finding, result.call, classes)
+    return result.positive and same_finding(finding, classes[0], classes)
 
 
 def _about_model(result: Result) -> str:
@@ -150,8 +172,13 @@ def _plots(part: SubFigure, display: Display, result: Result | None) -> None:
         text.set_fontsize(8)
 
 
-def _paragraphs(part: SubFigure, paragraphs: Sequence[tuple[str, int, int, str]]) -> None:
-    """Each is its text, its font size, the most lines that it may take, and its colour."""
+def _height(text: str, size: int, most: int) -> float:
+    """Of a paragraph, in points."""
+    lines = len(_wrapped(printable(text)[0], COLUMNS_AT_ONE_POINT // size)[:most])
+    return size * (1.25 * lines + 0.5) * bool(lines)
+
+
+def _paragraphs(part: SubFigure, paragraphs: Sequence[Paragraph]) -> None:
     axes, down = part.subplots(), 0.0
     axes.set_axis_off()
     for text, size, most, colour in paragraphs:
@@ -168,7 +195,7 @@ def _paragraphs(part: SubFigure, paragraphs: Sequence[tuple[str, int, int, str]]
                 color=colour,
                 in_layout=False,
             )
-            down += size * (1.25 * len(lines[:most]) + 0.5)
+            down += _height(text, size, most)
 
 
 def _wrapped(text: str, room: int) -> list[str]:

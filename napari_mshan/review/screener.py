@@ -4,6 +4,7 @@ from dataclasses import asdict
 
 from napari_mshan.diagnosis.pipeline import diagnose
 from napari_mshan.diagnosis.result import Result
+from napari_mshan.io.inputs import result_key, slide_key
 from napari_mshan.io.slide import Slide
 from napari_mshan.models.model import load_model
 from napari_mshan.progress import Progress
@@ -27,7 +28,7 @@ class Screener:
         return self._diagnose(path, slide, progress)[0]
 
     def _key(self, path: str, slide: Slide) -> tuple[str, str, str]:
-        return path, self.model.checksum, slide.stamp(copies_differ=True)
+        return path, self.model.checksum, result_key(slide, self.model.card.cautions)
 
     def _diagnose(self, path: str, slide: Slide, progress: Progress) -> tuple[Result, Finding]:
         key = self._key(path, slide)  # taken first, so that a change meanwhile voids the result
@@ -43,6 +44,9 @@ class Screener:
             notes=" ".join(result.notes),
             model=self.model.checksum,
             classes=self.model.classes,
+            positive=result.positive,
+            cautions=self.model.card.cautions,
+            inputs=slide_key(slide),
         )
         self.store.keep_result(*key, asdict(finding), pack(result))
         return result, finding

@@ -14,7 +14,7 @@ from platformdirs import user_data_path
 
 from napari_mshan.errors import InputError, naming
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 APPLICATION_ID = 0x4D53484E  # "MSHN"
 SCHEMA = (
     "CREATE TABLE slides (path TEXT PRIMARY KEY, patient TEXT NOT NULL, options TEXT NOT NULL)",
@@ -31,8 +31,13 @@ SCHEMA = (
         BEGIN SELECT RAISE(ABORT, 'a sign-off is never changed: add a correction'); END"""
         for verb in ("update", "delete")
     ),
-    f"PRAGMA user_version = {FORMAT_VERSION}",
+    "PRAGMA user_version = 1",
     f"PRAGMA application_id = {APPLICATION_ID}",
+)
+FROM_FORMAT_1 = (
+    """CREATE TABLE seen (
+        reviewer TEXT NOT NULL, fingerprint TEXT NOT NULL, PRIMARY KEY (reviewer, fingerprint))""",
+    "PRAGMA user_version = 2",
 )
 
 
@@ -73,6 +78,10 @@ class SignOff:
         return f"{'; '.join(filter(None, parts))}. {self.comment}".strip()
 
 
+def reviewer_key(name: str) -> str:
+    return " ".join(name.casefold().split())
+
+
 def default_store() -> Path:
     """In the user's own folder, since slides may lie on a read-only share."""
     return Path(
@@ -94,18 +103,21 @@ class Store:
                     database.execute(statement)
             if database.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
                 raise InputError(f"{path}: this database is not a napari-mshan worklist")
-            if database.execute("PRAGMA user_version").fetchone()[0] > FORMAT_VERSION:
+            if (version := database.execute("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION:
                 raise InputError(
                     f"{path}: this worklist is from a newer napari-mshan; upgrade to open it"
                 )
+            for statement in FROM_FORMAT_1 * (version == 1):
+                database.execute(statement)
 
-    def add(self, listings: Iterable[Listing]) -> None:
+    def add(self, listings: Iterable[Listing], *, complete: bool = False) -> None:
+        """A listed slide keeps its patient if none is given; its options too, unless `complete`."""
         with self._open() as database:
             database.executemany(
                 """INSERT INTO slides VALUES (?, ?, ?) ON CONFLICT (path) DO UPDATE SET
                 patient = iif(excluded.patient = '', patient, excluded.patient),
-                options = iif(excluded.options = '{}', options, excluded.options)""",
-                [(own.path, own.patient, json.dumps(own.options)) for own in listings],
+                options = iif(excluded.options = '{}' AND NOT ?, options, excluded.options)""",
+                [(own.path, own.patient, json.dumps(own.options), complete) for own in listings],
             )
 
     def remove(self, paths: Iterable[str]) -> None:
@@ -136,6 +148,20 @@ class Store:
 
     def content(self, path: str, model: str, stamp: str) -> bytes | None:
         return self._result("content", path, model, stamp)
+
+    def mark_seen(self, reviewer: str, fingerprints: Iterable[str]) -> None:
+        """Record that a reviewer was shown a model's answer for these slides."""
+        with self._open() as database:
+            database.executemany(
+                "INSERT OR IGNORE INTO seen VALUES (?, ?)",
+                [(reviewer_key(reviewer), own) for own in fingerprints],
+            )
+
+    def has_seen(self, reviewer: str, fingerprint: str) -> bool:
+        key = (reviewer_key(reviewer), fingerprint)
+        with self._open() as database:
+            query = "SELECT 1 FROM seen WHERE (reviewer, fingerprint) = (?, ?)"
+            return bool(database.execute(query, key).fetchone())
 
     def sign(self, entry: SignOff) -> None:
         """When this returns, the entry is on the disk."""

@@ -1,18 +1,23 @@
 """The day's slides: their order, their sign-offs and what can be exported from them."""
 
+import json
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from napari_mshan.errors import InputError
-from napari_mshan.io.cohort import OPENING, read_cohort
+from napari_mshan.errors import InputError, naming
+from napari_mshan.io.cohort import read_cohort
+from napari_mshan.io.columns import OPENING
+from napari_mshan.io.contents import entries
 from napari_mshan.io.discovery import find_slides
-from napari_mshan.io.labels import meaning
-from napari_mshan.io.slide import open_slide
+from napari_mshan.io.formats import is_ours
+from napari_mshan.io.labels import same_finding
+from napari_mshan.io.slide import Slide, open_slide
 from napari_mshan.io.tables import write_table
-from napari_mshan.review.store import Listing, SignOff
+from napari_mshan.review.store import Listing, SignOff, Store, reviewer_key
 
 TABLES = (".csv", ".tsv", ".txt", ".xlsx")
 
@@ -34,6 +39,12 @@ class Finding:
     model: str | None = None
     """Its checksum."""
     classes: list[str] = field(default_factory=list)
+    positive: bool = False
+    """Whether disease was found, even of an uncertain type."""
+    cautions: list[str] = field(default_factory=list)
+    """The model's own."""
+    inputs: str = ""
+    """The `slide_key` of what was diagnosed."""
 
     @property
     def urgency(self) -> tuple[int, float]:
@@ -43,31 +54,51 @@ class Finding:
             if self.error
             else 3
             if not self.diagnosed
-            else 1
-            if not self.call
-            else 4 * self.normal
+            else 4
+            if self.normal
+            else int(not self.positive)
         )
         return group, -(self.chance or 0)
 
     @property
     def verdict(self) -> str:
-        return (
-            "cannot be read" if self.error else (self.call or "no call") if self.diagnosed else ""
-        )
+        uncalled = "disease, type uncertain" if self.positive else "no call"
+        return "cannot be read" if self.error else (self.call or uncalled) * self.diagnosed
 
 
-def listings_in(source: Path) -> list[Listing]:
-    """From a folder of slides, one slide, or a table with a `slide` column."""
+def add_slides(store: Store, source: Path) -> list[str]:
+    """List a folder of slides, one slide, or a table's. Return what was left out or is amiss."""
     if source.suffix.lower() in TABLES and source.is_file():
         table = read_cohort(source, required=("slide",))
-        return [
-            Listing(str(table.locate(row.slide).resolve()), row.patient, table.options(row))
-            for row in table.rows
-            if row.slide
-        ]
-    if not (slides := find_slides(source, or_itself=True)):
-        raise InputError(f"{source}: no slides were found here")
-    return [Listing(str(slide.resolve())) for slide in slides]
+        rows = [row for row in table.rows if row.slide]
+        store.add(
+            [
+                Listing(str(table.locate(r.slide).resolve()), r.patient, table.options(r))
+                for r in rows
+            ],
+            complete=True,
+        )
+        return [*table.problems, *table.notes]
+    with naming(source):
+        if source.is_file() or any(own.is_file() and is_ours(own) for own in entries(source)):
+            store.add([Listing(str(source.resolve()))])
+            return []
+    found = find_slides(source, unclear="slides")
+    if not found.labels:
+        raise InputError(" ".join([f"{source}: no slides were found here.", *found.notes]))
+    store.add([Listing(str(slide.resolve())) for slide in found.labels])
+    return found.notes
+
+
+def listing_of(slide: Slide, listings: Iterable[Listing]) -> Listing:
+    """An open slide as it was opened, with the patient that the list gives it."""
+
+    def plain(value: Any) -> Any:
+        return str(Path(value).absolute()) if isinstance(value, os.PathLike) else value.tolist()
+
+    path = str(slide.path.resolve())
+    patient = next((own.patient for own in listings if own.path == path), "")
+    return Listing(path, patient, json.loads(json.dumps(dict(slide.options), default=plain)))
 
 
 class Decisions:
@@ -86,27 +117,25 @@ class Decisions:
 
     def decided_by(self, reviewer: str, fingerprint: str | None) -> bool:
         """Deferring is no answer, so it does not lift the blind."""
-        return any(e.decision and _same(e.reviewer, reviewer) for e in self.history(fingerprint))
+        decided = (reviewer_key(own.reviewer) for own in self.history(fingerprint) if own.decision)
+        return reviewer_key(reviewer) in decided
 
     def agreement(self, findings: Iterable[Finding]) -> str:
         """Between the model and each reviewer's first answer, where that was given blind."""
-        calls = {finding.fingerprint: finding.call for finding in findings}
+        known = {finding.fingerprint: finding for finding in findings}
         firsts = {
-            (entry.fingerprint, entry.reviewer.strip().casefold()): entry
+            (entry.fingerprint, reviewer_key(entry.reviewer)): entry
             for history in self._by_slide.values()
             for entry in reversed(history)
             if entry.decision
         }
-        pairs = [
-            (str(e.decision), e.model_call or calls.get(e.fingerprint))
-            for e in firsts.values()
-            if e.blind
+        pairs = [(e, known.get(e.fingerprint, Finding())) for e in firsts.values() if e.blind]
+        called = [
+            same_finding(str(entry.decision), call, own.classes * (call in own.classes))
+            for entry, own in pairs
+            if (call := entry.model_call if entry.model_checksum else own.call)
         ]
-        called = [(decision, call) for decision, call in pairs if call]
-        agreed = sum(
-            _same(decision, call) or (meaning(decision) or 0) == meaning(call)
-            for decision, call in called
-        )
+        agreed = sum(called)
         uncalled = f" It made no call on {len(pairs) - len(called)} more." * (
             len(pairs) > len(called)
         )
@@ -117,9 +146,8 @@ class Decisions:
         )
 
 
-def export_worklist(
-    path: Path, rows: Sequence[tuple[Listing, Finding]], decisions: Decisions
-) -> None:
+def export_worklist(path: Path, rows: Sequence[tuple[Listing, Finding, SignOff | None]]) -> None:
+    """Each row comes with its latest sign-off."""
     header = (
         "slide",
         "patient",
@@ -134,8 +162,7 @@ def export_worklist(
         "comment",
     )
     table = []
-    for listing, finding in rows:
-        last = decisions.latest(finding.fingerprint)
+    for listing, finding, last in rows:
         signed = (
             (last.decision or "deferred", last.reviewer, last.time, last.comment)
             if last
@@ -148,7 +175,7 @@ def export_worklist(
             finding.notes,
             finding.error,
         )
-        table.append((listing.path, (last and last.patient) or listing.patient, *said, *signed))
+        table.append((listing.path, listing.patient or (last and last.patient), *said, *signed))
     write_table(path, header, table)
 
 
@@ -159,10 +186,11 @@ def export_cohort(
 
     Returns the number written, and the number left out as deferred, moved or changed since.
     """
-    options = {listing.path: listing.options for listing in listings}
+    listed = {listing.path: listing for listing in listings}
     latest, rows = {entry.fingerprint: entry for entry in entries}, []
     for entry in latest.values():
-        own = options.get(entry.path, {})
+        listing = listed.get(entry.path, Listing(entry.path))
+        own, patient = listing.options, listing.patient or entry.patient
         try:
             unchanged = (
                 entry.decision and open_slide(entry.path, **own).fingerprint == entry.fingerprint
@@ -172,15 +200,9 @@ def export_cohort(
         if unchanged:
             near = Path(entry.path).is_relative_to(path.parent.resolve())
             slide = os.path.relpath(entry.path, path.parent.resolve()) if near else entry.path
-            rows.append(
-                (slide, entry.patient, entry.decision, *(own.get(key, "") for key in OPENING))
-            )
+            rows.append((slide, patient, entry.decision, *(own.get(key, "") for key in OPENING)))
     if not rows:
         raise InputError("No slide has a sign-off with a class yet.")
     used = 3 + len(OPENING) * any(any(row[3:]) for row in rows)
     write_table(path, ("slide", "patient", "label", *OPENING)[:used], [row[:used] for row in rows])
     return len(rows), len(latest) - len(rows)
-
-
-def _same(one: str, other: str) -> bool:
-    return one.strip().casefold() == other.strip().casefold()

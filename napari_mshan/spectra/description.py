@@ -25,6 +25,7 @@ def describe(slide: Slide) -> list[str]:
         f"{len(fields)} field{'s' * (len(fields) > 1)}: {sizes}",
         _distinct(map(_bands, fields)),
         f"Values: {_distinct(map(describe_calibration, fields))}",
+        *slide.notes,
         f"Pixel size: {f'{slide.pixel_size:g} µm' if slide.pixel_size else 'not stated'}",
     ]
 

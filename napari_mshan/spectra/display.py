@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from napari_mshan.errors import InputError, naming
-from napari_mshan.io.cube import Cube
+from napari_mshan.io.cube import Cube, spread
 from napari_mshan.io.scan import Scan
-from napari_mshan.io.slide import Slide, spread
+from napari_mshan.io.slide import Slide
 from napari_mshan.spectra.calibration import ALL, calibrated
 from napari_mshan.spectra.sheet import Sheet, as_slice, pasted
 

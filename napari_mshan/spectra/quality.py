@@ -4,8 +4,8 @@ from collections import defaultdict
 
 import numpy as np
 
-from napari_mshan.io.cube import PICTURE_BANDS, Cube
-from napari_mshan.io.slide import Slide, spread
+from napari_mshan.io.cube import PICTURE_BANDS, Cube, spread
+from napari_mshan.io.slide import Slide
 from napari_mshan.progress import Progress, counted, silent
 from napari_mshan.spectra.basis import PixelStatistics
 from napari_mshan.spectra.calibration import ALL, calibrated

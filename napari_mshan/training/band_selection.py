@@ -6,19 +6,23 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from napari_mshan.diagnosis.pipeline import diagnose
+from napari_mshan.diagnosis.pipeline import score
 from napari_mshan.errors import InputError
+from napari_mshan.evaluation import figures
 from napari_mshan.evaluation.cohort_bands import slides_of
+from napari_mshan.evaluation.summary import current_metrics
 from napari_mshan.evaluation.wording import shown
+from napari_mshan.io.cohort import read_cohort
+from napari_mshan.io.outputs import check_outputs, write_outputs
 from napari_mshan.io.slide import StrPath
-from napari_mshan.io.tables import write_table
-from napari_mshan.io.writing import replacing
+from napari_mshan.io.tables import read_table, table_bytes
 from napari_mshan.models.model import load_model
 from napari_mshan.progress import Progress, counted, silent
 from napari_mshan.runs import Run
 from napari_mshan.training.sweeps import sweep
 
 RANKING_SLIDES = 40
+FILES = ("fewer-bands.png", "fewer-bands.csv")
 
 
 def rank_bands(
@@ -43,7 +47,7 @@ def rank_bands(
     for slide in counted(
         training[:: -(-len(training) // RANKING_SLIDES)], "Ranking bands", progress
     ):
-        if explainer := (result := diagnose(slide, model, device=device)).explainer:
+        if explainer := (result := score(slide, model, device=device)).explainer:
             found.setdefault(result.target, []).append(explainer.difference())
     rest = np.array([np.mean(own, axis=0) for own in found.values()])
     covariance = np.linalg.inv(model.domain.whitening @ model.domain.whitening.T)
@@ -66,8 +70,12 @@ def fewer_bands(
     *,
     device: str | None = None,
     progress: Progress = silent,
-) -> list[list[str]]:
-    """Retrain on the best bands for each count; write and return accuracy against the count."""
+) -> tuple[list[list[str]], list[str]]:
+    """Retrain on the best bands for each count.
+
+    Write accuracy against the count, and return it with the runs' warnings.
+    """
+    check_outputs(out, FILES)
     record, model = run.read_record(), load_model(run)
     if model.wavelengths is None or not all(
         2 <= count < len(model.wavelengths) for count in counts
@@ -78,6 +86,13 @@ def fewer_bands(
         )
     if not run.read_metrics()["figures"]["slides"]:
         raise InputError(f"{run.folder}: this run has no test slides to judge fewer bands on")
+    rows = read_cohort(cohort or record["cohort"]).rows
+    before = [(own["slide"], own["split"] == "test") for own in read_table(run.splits)]
+    if [row.slide for row in rows] != [name for name, _ in before] or any(
+        row.split and (row.split == "test") != tested
+        for row, (_, tested) in zip(rows, before, strict=True)
+    ):
+        raise InputError(f"{run.folder}: its table's rows or splits have changed since training")
     ranked, counts = rank_bands(run, max(counts), cohort, device, progress), sorted(set(counts))
     lists = [
         ",".join(f"{nm:g}" for nm in np.sort(model.wavelengths[ranked[:count]])) for count in counts
@@ -91,7 +106,11 @@ def fewer_bands(
         run,
     ]
     counts = [*counts, len(model.wavelengths)]
-    found = [own.read_metrics()["figures"] for own in runs]
+    metrics = list(map(current_metrics, runs))
+    found = [own["figures"] for own in metrics]
+    warnings = [
+        f"{n} bands: {w}" for n, own in zip(counts, metrics, strict=True) for w in own["warnings"]
+    ]
 
     figure = Figure((6, 4), layout="constrained")
     axes = figure.subplots()
@@ -111,9 +130,9 @@ def fewer_bands(
     axes.set_xticks(counts, list(map(str, counts)))
     axes.minorticks_off()
     axes.legend(frameon=False)
-    with replacing(out / "fewer-bands.png") as partial:
-        figure.savefig(partial, dpi=150)
+    figures.warn_on(figure, metrics[-1]["warnings"])
     columns = (map(str, counts), *(map(shown, own) for own in scores.values()), [*lists, "all"])
     table = [["Bands", *scores, "Wavelengths (nm)"], *map(list, zip(*columns, strict=True))]
-    write_table(out / "fewer-bands.csv", table[0], table[1:])
-    return table
+    contents = figures.to_bytes(figure, "png"), table_bytes(table[0], table[1:])
+    write_outputs(out, dict(zip(FILES, contents, strict=True)))
+    return table, warnings

@@ -8,19 +8,19 @@ from pathlib import Path
 import numpy as np
 import torch
 from lightning_fabric import Fabric
-from safetensors.numpy import load_file, save
 from torch.nn import functional as F
 
-from napari_mshan.diagnosis.pipeline import diagnose
+from napari_mshan.diagnosis.pipeline import score
 from napari_mshan.evaluation.metrics import auc
 from napari_mshan.io.tables import write_table
 from napari_mshan.io.writing import write_whole
 from napari_mshan.models.architectures import build_network
 from napari_mshan.models.decision import Decision
 from napari_mshan.models.devices import Budget
-from napari_mshan.models.model import Card, Model
+from napari_mshan.models.model import NO_HASHES, Card, Model
 from napari_mshan.models.network import Network
 from napari_mshan.models.projector import Projector
+from napari_mshan.models.tensor_files import read_work_file, to_bytes
 from napari_mshan.progress import Progress, counted
 from napari_mshan.runs import Run
 from napari_mshan.settings import Settings
@@ -125,19 +125,21 @@ class Builder:
         study, logits = self.job.study, self.logits(network, indices)
         sampled = [len(study.samples[i].fields) < len(study.slides[i].fields) for i in indices]
         if any(sampled):
-            model = self.model(copy.deepcopy(network), logits, study.labels[indices])
+            model = self.model(copy.deepcopy(network), logits, indices)
             for place in counted(
                 np.flatnonzero(sampled).tolist(), "Calibrating", self.job.progress
             ):
                 slide, device = study.slides[indices[place]], str(self.job.fabric.device)
-                logits[place] = diagnose(slide, model, device=device).logits
+                logits[place] = score(slide, model, device=device).logits
         return logits
 
-    def model(self, network: Network, logits: np.ndarray, labels: np.ndarray) -> Model:
-        """The model of a network, calibrated on held-out `logits`."""
+    def model(self, network: Network, logits: np.ndarray, held_out: np.ndarray) -> Model:
+        """The model of a network, calibrated on the `logits` of the slides `held_out`."""
         study, settings, parent = self.job.study, self.job.settings, self.job.parent
-        decision = Decision.fit(logits, labels, settings.sensitivity)
-        separation = float(auc(labels > 0, 1 - decision.probabilities(logits)[:, 0]))
+        labels = study.labels[held_out]
+        decision = Decision.fit(logits, labels, study.owners(held_out), settings.sensitivity)
+        separation = auc(labels > 0, 1 - decision.probabilities(logits)[:, 0])
+        hashes = [study.slides[index].hashes.values[:, 0] for index in self.known]
         seen = {own for index in self.known for own in study.slides[index].fingerprints}
         card = Card(
             # A path could name a person or a machine, and a model file is meant to be shared.
@@ -153,7 +155,8 @@ class Builder:
             validation={"slides": len(labels), "positives": int((labels > 0).sum())}
             | ({"auc": separation} if np.isfinite(separation) else {}),
         )
-        return Model(card, self.basis, self.domain, network.cpu(), self.name)
+        known = np.unique(np.vstack([parent.hashes if parent else NO_HASHES, *hashes]), axis=0)
+        return Model(card, self.basis, self.domain, network.cpu(), self.name, hashes=known)
 
     def drop_cache(self) -> None:
         self.cache.fields.cache_clear()  # Windows cannot delete a mapped file
@@ -168,12 +171,10 @@ class Builder:
             parts = fit_spectra(
                 slides, job.study.optics, job.settings, job.parent, job.fabric.device, job.progress
             )
-            write_whole(
-                path,
-                save({k: np.ascontiguousarray(v) for part in parts for k, v in vars(part).items()}),
-            )
+            named = {k: np.ascontiguousarray(v) for part in parts for k, v in vars(part).items()}
+            write_whole(path, to_bytes({k: torch.tensor(v) for k, v in named.items()}, {}))
         job.fabric.barrier()
-        arrays = load_file(path)
+        arrays = {name: values.numpy() for name, values in read_work_file(path).items()}
         domain = Domain(arrays.pop("centre"), arrays.pop("whitening"))
         return Basis(**arrays), domain
 

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from napari_mshan.evaluation.confounds import illumination
 from napari_mshan.io.slide import Slide
 from napari_mshan.io.writing import replacing, write_whole
 from napari_mshan.models.devices import Budget
@@ -50,31 +49,25 @@ class Cache:
             return
         slide, projector, budget = self.slides[index], self.projector, self.budget
 
-        def project(part: Part) -> tuple[np.ndarray, np.ndarray, list[FieldFigures], np.ndarray]:
+        def project(part: Part) -> tuple[np.ndarray, np.ndarray, list[FieldFigures]]:
             bundle = Bundle(*slide.fields[part.fields])
             components = projector(bundle, part.rows)
             halves = components.clamp(-LARGEST, LARGEST).half().cpu().numpy()
             rows = components.mean(2).cpu().numpy()
-            return halves, rows, projector.figures(bundle, self.domain), projector.spectra(bundle)
+            return halves, rows, projector.figures(bundle, self.domain)
 
         parts = list(parts_of(slide.fields, projector, budget.pixels, whole=True))
-        measured, samples, means, slopes = [], [], [], []
+        measured, means, slopes = [], [], []
         with replacing(self._path(index, "f16")) as partial, partial.open("wb") as file:
-            for halves, rows, figures, sample in in_parallel(
-                project, parts, budget.workers, budget.device
-            ):
+            for halves, rows, figures in in_parallel(project, parts, budget.workers, budget.device):
                 file.write(halves.data)
                 measured += figures
-                samples.append(sample)
                 means += list(rows.mean(axis=1))
                 slopes += list(np.linspace(1, -1, rows.shape[1]) @ rows / rows.shape[1])
         facts = {
             "figures": Figures.of(measured),
             "mean": np.mean(means, axis=0).tolist(),
             "slope": np.mean(slopes, axis=0).tolist(),
-            "illumination": illumination(
-                slide, np.concatenate(samples), projector.bands, self.domain
-            ),
         }
         write_whole(self._path(index, "json"), json.dumps(facts))
 
@@ -94,7 +87,7 @@ class Cache:
         ]
 
     def facts(self, name: str, indices: Iterable[int]) -> list:
-        """One of 'figures', 'mean', 'slope' and 'illumination', for each slide."""
+        """One of 'figures', 'mean' and 'slope', for each slide."""
         return [json.loads(self._path(index, "json").read_bytes())[name] for index in indices]
 
     def _path(self, index: int, suffix: str) -> Path:

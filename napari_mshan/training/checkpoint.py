@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
-from safetensors.torch import load, save
 
 from napari_mshan.io.writing import write_whole
 from napari_mshan.models.network import Network
+from napari_mshan.models.tensor_files import read_work_file, to_bytes
 from napari_mshan.training.schedule import Epoch
 
 
@@ -32,18 +32,14 @@ class State:
             groups |= {
                 f"{number} {index}": own for index, own in optimiser.state_dict()["state"].items()
             }
-        tensors = {
-            f"{g}/{k}": v.cpu().contiguous()
-            for g, group in groups.items()
-            for k, v in group.items()
-        }
-        write_whole(path, save(tensors))
+        tensors = {f"{g}/{k}": v for g, group in groups.items() for k, v in group.items()}
+        write_whole(path, to_bytes(tensors, {}))
 
     def restore(self, path: Path) -> None:
         groups: dict[str, dict[str, torch.Tensor]] = defaultdict(dict)
-        for name, tensor in load(path.read_bytes()).items():
+        for name, tensor in read_work_file(path).items():
             group, _, key = name.partition("/")
-            groups[group][key] = tensor.clone()
+            groups[group][key] = tensor
         self.network.load_state_dict(groups["network"])
         self.best = groups["best"]
         self.scores.copy_(groups[""]["scores"])

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from napari_mshan.evaluation.confounds import beats_chance
+from napari_mshan.evaluation.significance import chance_p
 from napari_mshan.models.pseudo_labels import posterior
 from napari_mshan.models.tile_scan import local_contrast
 from napari_mshan.training.batches import TrainingSet
@@ -125,7 +125,8 @@ def _class_weights(
             slides, None, len(labels)
         ).clip(1)
         pair = np.isin(labels, (0, label))
-        convincing.append(beats_chance(labels[pair] == label, means[pair], SIGNIFICANCE))
+        p = chance_p(labels[pair] == label, means[pair], np.flatnonzero(pair))
+        convincing.append(p < SIGNIFICANCE)
         targets[mine] = posterior(scores[mine], scores[normal], slides[mine])
     return weights, convincing[0]
 

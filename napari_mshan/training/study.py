@@ -1,19 +1,22 @@
 """A cohort that has been checked from end to end, and is ready to train on."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from napari_mshan.errors import InputError
-from napari_mshan.io.cohort import Cohort, Row, read_cohort
+from napari_mshan.io.cohort import Cohort, Row, lines, read_cohort
+from napari_mshan.io.cube import spread
+from napari_mshan.io.inputs import Inputs, row_inputs
 from napari_mshan.io.labels import order_classes
-from napari_mshan.io.slide import Slide, StrPath, spread
+from napari_mshan.io.slide import Slide, StrPath
 from napari_mshan.progress import Progress, silent
 from napari_mshan.settings import Settings
 from napari_mshan.spectra.optics import Optics, common_optics
+from napari_mshan.training.leaks import Separation, separate
 from napari_mshan.training.splits import SHARES, divide
 
 
@@ -27,8 +30,9 @@ class Study:
     classes: list[str]
     optics: Optics
     splits: np.ndarray
-    """Each slide's 'train', 'val' or 'test'."""
+    """Each slide's 'train', 'val' or 'test'; or 'excluded', if it shares a field across them."""
     seed: int
+    separation: Separation
 
     @property
     def rows(self) -> tuple[Row, ...]:
@@ -50,23 +54,22 @@ class Study:
     def where(self, *splits: str) -> np.ndarray:
         return np.flatnonzero(np.isin(self.splits, splits))
 
+    def owners(self, indices: np.ndarray) -> list[str]:
+        """Each slide's patient."""
+        return [self.rows[i].patient for i in indices]
+
     def patients(self, indices: np.ndarray) -> int:
-        return len({self.rows[i].patient for i in indices})
+        return len(set(self.owners(indices)))
 
     def divide(self, indices: np.ndarray, shares: Sequence[float]) -> list[np.ndarray]:
-        parts = _divide([self.rows[i] for i in indices], shares, self.seed)
+        parts = _divide([self.rows[i] for i in indices], shares, self.seed, self.separation.groups)
         return [indices[parts == part] for part in range(len(shares))]
 
-    def stamps(self) -> dict[str, str]:
-        """For each slide, a digest that changes with its row or with any of its files."""
-
+    def inputs(self) -> dict[str, Inputs]:
         pairs = zip(self.rows, self.slides, strict=True)
-        return {
-            row.slide: f"{slide.stamp()} {row.patient} {row.label} {row.split}"
-            for row, slide in pairs
-        }
+        return {row.slide: row_inputs(row, slide) for row, slide in pairs}
 
-    def summary(self) -> list[str]:
+    def summary(self, *, splits: bool = True) -> list[str]:
         everything, bands = np.arange(len(self.rows)), self.optics.bands
         span = "" if bands.wavelengths is None else f", {bands.axis[0]:.0f}–{bands.axis[-1]:.0f} nm"
         counts = Counter(row.label for row in self.rows)
@@ -77,7 +80,9 @@ class Study:
             ", ".join(f"{name}: {counts[name]}" for name in self.classes)
             + f" (the normal class is {self.classes[0]})",
             f"{bands.count} bands{span}, as {self.optics.quantity}",
-            ", ".join(f"{split}: {len(self.where(split))}" for split in SHARES),
+            *[", ".join(f"{split}: {len(self.where(split))}" for split in SHARES)] * splits,
+            *self.cohort.notes,
+            *self.cohort.left_out(dict(zip(self.rows, self.slides, strict=True))),
         ]
 
 
@@ -91,13 +96,19 @@ def prepare(table: StrPath, settings: Settings, progress: Progress = silent) -> 
         except InputError as error:
             problems.append(f"row {row.line}: {error}")
     classes = []
-    try:
-        labels = [row.label for row in cohort.rows if row.label]
-        classes = order_classes(labels, settings.positive, settings.normal)
-    except InputError as error:
-        problems.append(str(error))
-    splits = _splits(cohort.rows, settings.seed)
-    problems += _scarcity(cohort.rows, splits, classes, settings.folds)
+    if unclear := cohort.label_problems((settings.positive, settings.normal)):
+        problems += unclear
+    else:
+        try:
+            labels = [row.label for row in cohort.rows if row.label]
+            classes = order_classes(labels, settings.positive, settings.normal)
+        except InputError as error:
+            problems.append(str(error))
+    separation = separate(opened, bool(settings.folds), progress)
+    problems += [problem for problem in separation.problems if problem not in problems]
+    splits = _splits(cohort.rows, settings.seed, separation)
+    if scarce := _scarcity(cohort.rows, splits, classes, settings.folds, separation.groups):
+        problems += scarce + separation.warnings
     # Training slides come first: the first slide sets the bands and the darkness floor.
     split_of = dict(zip(cohort.rows, splits, strict=True))
     ordered = sorted(opened, key=lambda row: split_of[row] != "train")
@@ -109,35 +120,46 @@ def prepare(table: StrPath, settings: Settings, progress: Progress = silent) -> 
         replace(own, fields=spread(own.fields, settings.scan_tiles)) if own.scan else own
         for own in slides
     ]
-    return Study(cohort, slides, samples, classes, optics, splits, settings.seed)
+    return Study(cohort, slides, samples, classes, optics, splits, settings.seed, separation)
 
 
-def _divide(rows: Sequence[Row], shares: Sequence[float], seed: int) -> np.ndarray:
-    return divide([row.patient for row in rows], [row.label for row in rows], shares, seed)
+def _divide(
+    rows: Sequence[Row], shares: Sequence[float], seed: int, groups: Mapping[str, str]
+) -> np.ndarray:
+    units = [groups.get(row.patient, row.patient) for row in rows]
+    return divide(units, [row.label for row in rows], shares, seed)
 
 
-def _splits(rows: Sequence[Row], seed: int) -> np.ndarray:
+def _splits(rows: Sequence[Row], seed: int, separation: Separation) -> np.ndarray:
     names = np.array(list(SHARES))
     if not any(row.split for row in rows):
-        return names[_divide(rows, list(SHARES.values()), seed)]
-    splits = np.array([row.split for row in rows], dtype="U5")
+        return names[_divide(rows, list(SHARES.values()), seed, separation.groups)]
+    given = ["excluded" if row in separation.excluded else row.split for row in rows]
+    splits = np.array(given, dtype="U8")
     training = np.flatnonzero(splits == "train")
     if "val" not in splits and len(training):
-        shares = [SHARES["train"], SHARES["val"]]
-        splits[training] = names[_divide([rows[i] for i in training.tolist()], shares, seed)]
+        own, shares = [rows[i] for i in training.tolist()], [SHARES["train"], SHARES["val"]]
+        splits[training] = names[_divide(own, shares, seed, separation.groups)]
     return splits
 
 
 def _scarcity(
-    rows: Sequence[Row], splits: np.ndarray, classes: list[str], folds: int | None
+    rows: Sequence[Row],
+    splits: np.ndarray,
+    classes: list[str],
+    folds: int | None,
+    groups: Mapping[str, str],
 ) -> list[str]:
     problems = []
     for name in classes:
         own = [(row, split) for row, split in zip(rows, splits, strict=True) if row.label == name]
-        patients = len({row.patient for row, _ in own if row.split != "test"})
+        patients = len(
+            {groups.get(row.patient, row.patient) for row, _ in own if row.split != "test"}
+        )
         if not any(split == "train" for _, split in own):
-            lines = ", ".join(f"row {row.line}" for row, _ in own)
-            problems.append(f"{lines}: the class {name!r} is absent from training")
+            problems.append(
+                f"{lines([row for row, _ in own])}: the class {name!r} is absent from training"
+            )
         elif folds and patients < folds:
             problems.append(
                 f"{folds} folds need {folds} patients of each class, and {name!r} has {patients}"

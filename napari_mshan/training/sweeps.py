@@ -9,7 +9,7 @@ from napari_mshan.io.slide import StrPath
 from napari_mshan.presets import ARCHITECTURES, VARIANTS, Options
 from napari_mshan.progress import Progress, silent
 from napari_mshan.runs import Run
-from napari_mshan.training.workflow import train
+from napari_mshan.training.workflow import run_training
 
 
 def named_variants(names: Sequence[str]) -> dict[str, Options]:
@@ -40,7 +40,10 @@ def sweep(
     progress: Progress = silent,
     **options: Any,
 ) -> list[Run]:
-    """One run for each variant, under `out`. Running it again goes on where it stopped."""
+    """One run for each variant, under `out`. Running it again goes on where it stopped.
+
+    A run that is already there must have had the same inputs and settings.
+    """
     runs = []
     for name, own in variants.items():
 
@@ -48,6 +51,14 @@ def sweep(
             progress(f"{name}: {stage}", done, total)
 
         runs.append(
-            train(cohort, out / name, resume=True, device=device, progress=named, **options | own)
+            run_training(
+                cohort,
+                out / name,
+                options | own,
+                resume=True,
+                inherit=False,
+                device=device,
+                progress=named,
+            )
         )
     return runs

@@ -1,18 +1,18 @@
 """`train`: from a cohort table to a run folder."""
 
-import math
 import shutil
-from contextlib import nullcontext
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from napari_mshan.evaluation.confounds import batch_warning, lamp_warning
 from napari_mshan.evaluation.predictions import Predictions
-from napari_mshan.evaluation.report import write_report
-from napari_mshan.evaluation.tester import EXPLAINED_SLIDES, Tester
+from napari_mshan.evaluation.report import report_files, write_report
+from napari_mshan.evaluation.tester import Tester
+from napari_mshan.io.outputs import check_outputs, write_outputs
 from napari_mshan.io.slide import StrPath
 from napari_mshan.io.writing import require_space
 from napari_mshan.models.devices import releasing
@@ -23,14 +23,16 @@ from napari_mshan.progress import Progress, counted, silent
 from napari_mshan.runs import Run
 from napari_mshan.settings import Settings, make_settings
 from napari_mshan.training import ledger
-from napari_mshan.training.builder import Job
+from napari_mshan.training.builder import FINAL, Job
 from napari_mshan.training.cache import bytes_needed
+from napari_mshan.training.cautions import model_warnings
 from napari_mshan.training.processes import launch
 from napari_mshan.training.protocols import Outcome, cross_validation, one_split, plan_folds
 from napari_mshan.training.study import Study, prepare
 
 SPARE_BYTES = 50_000_000
 """For checkpoints, the model and the report."""
+TIMED_SLIDES = 6
 
 
 def train(
@@ -46,13 +48,31 @@ def train(
 
     With `resume`, a stopped run goes on with the settings that it began with.
     """
+    return run_training(cohort, out, options, resume=resume, device=device, progress=progress)
+
+
+def run_training(
+    cohort: StrPath,
+    out: StrPath,
+    options: dict[str, Any],
+    *,
+    resume: bool,
+    inherit: bool = True,
+    device: str | None,
+    progress: Progress,
+    announce: Callable[[list[str]], None] = lambda lines: None,
+) -> Run:
+    """`announce` is told how the cohort was read, before any training.
+
+    Without `inherit`, a run resumes only if `options` alone give its settings.
+    """
     run, fabric = Run(Path(out).expanduser()), launch(device)
     first = fabric.is_global_zero
     progress = progress if first else silent
     options = {k: fspath(v) if isinstance(v, PathLike) else v for k, v in options.items()}
-    settings, parent = ledger.settle(run, options, resume)
+    settings, parent = ledger.settle(run, options, resume, inherit)
     study = prepare(cohort, settings, progress)
-    if study.optics.pictures and not (parent or run.record.exists()):
+    if study.optics.pictures and not (parent or (inherit and run.record.exists())):
         fields = (field for i in study.where("train") for field in study.slides[i].kinds)
         side = int(np.median([max(field.shape[1:]) for field in fields]))
         settings = make_settings(**for_pictures(settings.arch, settings.preset, side) | options)
@@ -61,10 +81,13 @@ def train(
     folds, finished = plan_folds(study, settings), run.report.exists()
     if not finished:
         _check_space(run, study, settings)
+        check_outputs(run.folder, [run.model.name, *report_files(run)])
     fabric.barrier()
     with releasing(), ledger.locked(run) if first else nullcontext():
         if first:
-            ledger.begin(run, study, settings, folds)
+            resumed = run.record.exists()
+            ledger.begin(run, study, settings, parent, folds)
+            announce(study.summary(splits=not settings.folds) + _kept(settings, options) * resumed)
         fabric.barrier()
         if not finished:
             job = Job(study, settings, run, parent, fabric, progress, fits=len(folds) + 1)
@@ -74,8 +97,25 @@ def train(
             outcome.builder.drop_cache()
         fabric.barrier()
         if first:
-            shutil.rmtree(run.work, ignore_errors=True)
+            _remove_work(run)
     return run
+
+
+def _kept(settings: Settings, options: dict[str, Any]) -> list[str]:
+    usual = make_settings(**options)
+    kept = [f"{name}={value}" for name, value in settings if value != getattr(usual, name)]
+    return [f"The run keeps the settings that it began with: {', '.join(kept)}"] * bool(kept)
+
+
+def _remove_work(run: Run) -> None:
+    """Only what training put there."""
+    with suppress(OSError):
+        for path in (run.work / FINAL, *run.work.glob("fold [0-9]*")):
+            if path.is_dir():
+                shutil.rmtree(path)
+            elif path.suffix == ".json":
+                path.unlink()
+        run.work.rmdir()
 
 
 def _check_parent(study: Study, settings: Settings, parent: Model) -> None:
@@ -111,32 +151,29 @@ def _check_space(run: Run, study: Study, settings: Settings) -> None:
 
 
 def _finish(job: Job, outcome: Outcome) -> None:
-    """Save the model, diagnose the test slides as any user would, and write the report."""
-    study, model, known = job.study, outcome.model, outcome.builder.known
-    model.save(job.run.model)
-    tester = Tester(model, str(job.fabric.device))
-    unseen = np.setdiff1d(range(len(study.rows)), known).tolist()
+    """Diagnose the test slides as any user would, then save the model and write the report."""
+    study, run, folded = job.study, job.run, bool(job.settings.folds)
+    tester = Tester(outcome.model, str(job.fabric.device))
+    tester.explained += outcome.explained
+    unseen = np.setdiff1d(study.where("test"), outcome.builder.known).tolist()
     tested = [
         tester.test(study.rows[i], study.slides[i])
         for i in counted(unseen, "Testing", job.progress)
     ]
-    if not unseen:  # the timing and the explanations still need some slides
-        for index in counted(known[::-1][: 2 * EXPLAINED_SLIDES].tolist(), "Testing", job.progress):
-            tester.test(study.rows[index], study.slides[index])
-    lamps = np.array(outcome.builder.cache.facts("illumination", known))
-    warnings = batch_warning([row.batch for row in study.rows], [row.label for row in study.rows])
-    warnings += lamp_warning(lamps, study.labels[known], [study.rows[i].patient for i in known])
-    facts = [*study.summary()[: 3 if job.settings.folds else None], outcome.method]
-    positives, sensitivity = model.card.validation["positives"], job.settings.sensitivity
-    if sensitivity < 1 and positives < (
-        enough := math.ceil(sensitivity / (1 - sensitivity) - 1e-9)
-    ):
-        facts.append(
-            f"Only {positives:.0f} held-out positive slides set the negative cut; it takes "
-            f"{enough} to vouch for a sensitivity of {sensitivity:.0%}"
-        )
+    if not unseen:  # the timing still needs some slides
+        for index in counted(
+            outcome.builder.known[:TIMED_SLIDES].tolist(), "Testing", job.progress
+        ):
+            tester.diagnose(study.slides[index])
     predictions = Predictions(study.classes, outcome.entries + tested)
-    simulated = any(slide.simulated for slide in study.slides)
+    model = outcome.model.with_warnings(model_warnings(job, outcome, predictions))
+    write_outputs(run.folder, {run.model.name: model.to_bytes()})
     write_report(
-        job.run, predictions, model, tester, simulated=simulated, warnings=warnings, facts=facts
+        run,
+        predictions,
+        model,
+        tester,
+        simulated=any(slide.simulated for slide in study.slides),
+        warnings=study.separation.warnings,
+        facts=[*study.summary(splits=not folded), outcome.method],
     )

@@ -5,18 +5,12 @@ import sys
 
 import pytest
 from matplotlib.image import imread
-from typer.testing import CliRunner
 
 from napari_mshan import diagnose, open_slide
-from napari_mshan.cli.app import app
 from napari_mshan.phantom import sample
 from napari_mshan.phantom.cohort import Phantom
 from napari_mshan.settings import Settings
-from tests.making import rewrite
-
-
-def invoke(*arguments):
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+from tests.making import invoke, rewrite
 
 
 def test_json_lines_in_order_past_a_broken_slide(normal, tumour, tmp_path):

@@ -23,7 +23,7 @@ def result(large_scan, scan_run):
 
 
 def test_the_tumour_tiles_are_one_hotspot_in_the_file_s_coordinates(result, tmp_path):
-    assert result.headline == "Tumour found in the 49 tiles of tissue scanned"
+    assert result.headline == "Tumour found in 2 of the 49 tiles of tissue scanned"
     top = {result.slide.fields[index].origin for index in result.ranking[:2]}
     assert top == {(5 * 224, 7 * 224), (5 * 224, 8 * 224)}
     assert result.evidence_maps[0].shape == (224, 224)
@@ -98,7 +98,7 @@ def test_training_samples_a_large_scan_and_calibrates_on_all_of_it(
     whole = []
     monkeypatch.setattr(
         builder,
-        "diagnose",
+        "score",
         lambda slide, *rest, **keys: (
             whole.append(len(slide.fields)) or diagnose(slide, *rest, **keys)
         ),

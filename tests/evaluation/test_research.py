@@ -2,30 +2,21 @@ import json
 
 import numpy as np
 import pytest
-from scipy.stats import binom
 from sklearn.metrics import roc_auc_score
-from typer.testing import CliRunner
 
 from napari_mshan import InputError, diagnose, load_model, train
-from napari_mshan.cli.app import app
-from napari_mshan.evaluation.comparison import compare, holm, mcnemar
+from napari_mshan.evaluation.comparison import compare
 from napari_mshan.io.tables import read_table
 from napari_mshan.presets import ARCHITECTURES, VARIANTS
 from napari_mshan.training.sweeps import named_variants
+from tests import making
 from tests.making import rows_of, write_rows
 
 
 def invoke(*arguments):
-    done = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    done = making.invoke(*arguments)
     assert done.exit_code == 0, done.stderr
     return done.stdout
-
-
-def test_mcnemar_and_holm_by_hand():
-    right, other = np.array([[1] * 9 + [0] + [1] * 5, [0] * 9 + [1] + [1] * 5], bool)
-    assert mcnemar(right, other) == pytest.approx(2 * binom.cdf(1, 10, 0.5))
-    assert mcnemar(right, right) == 1
-    assert holm([0.04, 0.01, 0.03]) == pytest.approx([0.06, 0.03, 0.06])
 
 
 def test_a_sweep_trains_every_variant_on_one_split_and_compares_them(

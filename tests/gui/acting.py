@@ -34,3 +34,35 @@ def run_diagnosis(qtbot, dock):
 
 def names(viewer):
     return [layer.name for layer in viewer.layers]
+
+
+def worklist(qtbot, viewer):
+    return settled(qtbot, viewer.window.add_plugin_dock_widget("napari-mshan", "Worklist")[1])
+
+
+def settled(qtbot, widget):
+    qtbot.waitUntil(lambda: not widget.desk.busy, timeout=PATIENCE)
+    return widget
+
+
+def column(widget, number):
+    table = widget.desk.table
+    return [table.index(row, number).data() for row in range(table.rowCount())]
+
+
+def open_named(qtbot, widget, name):
+    index = widget.desk.table.index(column(widget, 0).index(name), 0)
+    widget.view.scrollTo(index)
+    qtbot.mouseClick(
+        widget.view.viewport(),
+        Qt.MouseButton.LeftButton,
+        pos=widget.view.visualRect(index).center(),
+    )
+    settled(qtbot, widget)
+
+
+def sign(qtbot, widget, decision, patient="P1"):
+    widget.form.decision.setEditText(decision)
+    widget.form.patient.setText(patient)
+    click(qtbot, widget.form.sign)
+    settled(qtbot, widget)

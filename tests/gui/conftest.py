@@ -5,6 +5,9 @@ from importlib.util import find_spec
 
 import pytest
 
+from napari_mshan.phantom.cohort import Phantom
+from tests.making import rewrite
+
 
 def pytest_pycollect_makemodule(module_path, parent):
     if not parent.config.pluginmanager.has_plugin("pytestqt.plugin") or not find_spec("qtpy"):
@@ -36,3 +39,12 @@ def viewer(request, monkeypatch, tmp_path):
 @pytest.fixture
 def dock(viewer):
     return viewer.window.add_plugin_dock_widget("napari-mshan", "Diagnosis")[1]
+
+
+@pytest.fixture
+def day(tmp_path):
+    """Ten slides: four normal, four with a tumour, one broken and one foreign."""
+    folder = Phantom(10, 2, (48, 48), seed=9).write(tmp_path / "day").parent
+    (folder / "slide008/field01.raw").write_bytes(b"cut")
+    rewrite(folder / "slide009", folder / "slide009", reflectance_scale_factor=None)
+    return folder

@@ -26,7 +26,8 @@ def test_run_puts_the_overlay_on_the_right_pixels(qtbot, viewer, dock, tumour):
     dock.slide_panel.pixel_size.setValue(1.1)
     expected = diagnose(open_slide(tumour, pixel_size=1.1))
     assert run_diagnosis(qtbot, dock).probabilities == expected.probabilities
-    assert dock.result_panel.call.text() == "Tumour found in the 4 fields imaged"
+    nests = np.load(tumour.parent / "truth/slide001.npz")["nests"].any(axis=(1, 2)).sum()
+    assert dock.result_panel.call.text() == f"Tumour found in {nests} of the 4 fields imaged"
     assert "Demonstration" in dock.result_panel.notes.text()
     assert "slide001" in viewer.canvas.overlays.text.text
     assert viewer.canvas.overlays.scale_bar.visible

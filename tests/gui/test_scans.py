@@ -55,7 +55,7 @@ def test_the_dock_asks_for_a_missing_resolution(qtbot, dock, normal, tmp_path, a
 def test_the_worklist_reopens_a_scan_s_stored_result(qtbot, viewer, large_scan, scan_run):
     desk = viewer.window.add_plugin_dock_widget("napari-mshan", "Worklist")[1].desk
     spectra = viewer.window.add_plugin_dock_widget("napari-mshan", "Spectra")[1]
-    desk.use_model(str(scan_run.folder), "cpu")
+    desk.session.use_model(str(scan_run.folder))
     desk.add(large_scan.parent)
     qtbot.waitUntil(lambda: bool(desk.listings) and not desk.busy, timeout=PATIENCE)
     desk.open(desk.listings[0])

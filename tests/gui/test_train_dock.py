@@ -1,10 +1,11 @@
 import psutil
 import pytest
+from qtpy.QtWidgets import QMessageBox
 
-from napari_mshan import diagnose
+from napari_mshan import diagnose, open_slide
 from napari_mshan.io.tables import read_table
 from tests.gui.acting import PATIENCE, click, drop, run_diagnosis
-from tests.making import mshan, rows_of, write_rows
+from tests.making import mshan, rows_of, write_cube, write_rows
 
 
 @pytest.fixture
@@ -81,6 +82,16 @@ def test_problems_are_listed(qtbot, training, cohort, tmp_path):
     qtbot.waitUntil(
         lambda: "row 3: the label is empty" in training.warnings.text(), timeout=PATIENCE
     )
+
+
+def test_unclear_folders_are_asked_about(qtbot, training, normal, tmp_path):
+    for number, field in enumerate(open_slide(normal).fields):
+        write_cube(tmp_path / "c" / ("naevus", "melanoma")[number % 2] / f"s{number}", field.data)
+    training.draft(tmp_path / "c")
+    qtbot.waitUntil(lambda: training.findChild(QMessageBox) is not None, timeout=PATIENCE)
+    box = training.findChild(QMessageBox)
+    click(qtbot, next(own for own in box.buttons() if own.text() == "Each is a class"))
+    qtbot.waitUntil(lambda: "lists 4 slides" in training.summary.text(), timeout=PATIENCE)
 
 
 def test_form_follows_the_preset_and_keeps_edits(training):

@@ -1,56 +1,11 @@
 import shutil
 
-import pytest
 from napari.utils.key_bindings import coerce_keybinding
-from qtpy.QtCore import Qt
 
 from napari_mshan.io.cohort import read_cohort
 from napari_mshan.io.tables import read_table
-from napari_mshan.phantom.cohort import Phantom
 from napari_mshan.review import screener
-from tests.gui.acting import PATIENCE, click, names
-from tests.making import rewrite
-
-
-@pytest.fixture
-def day(tmp_path):
-    """Ten slides: four normal, four with a tumour, one broken and one foreign."""
-    folder = Phantom(10, 2, (48, 48), seed=9).write(tmp_path / "day").parent
-    (folder / "slide008/field01.raw").write_bytes(b"cut")
-    rewrite(folder / "slide009", folder / "slide009", reflectance_scale_factor=None)
-    return folder
-
-
-def worklist(qtbot, viewer):
-    return settled(qtbot, viewer.window.add_plugin_dock_widget("napari-mshan", "Worklist")[1])
-
-
-def settled(qtbot, widget):
-    qtbot.waitUntil(lambda: not widget.desk.busy, timeout=PATIENCE)
-    return widget
-
-
-def column(widget, number):
-    table = widget.desk.table
-    return [table.index(row, number).data() for row in range(table.rowCount())]
-
-
-def open_named(qtbot, widget, name):
-    index = widget.desk.table.index(column(widget, 0).index(name), 0)
-    widget.view.scrollTo(index)
-    qtbot.mouseClick(
-        widget.view.viewport(),
-        Qt.MouseButton.LeftButton,
-        pos=widget.view.visualRect(index).center(),
-    )
-    settled(qtbot, widget)
-
-
-def sign(qtbot, widget, decision, patient="P1"):
-    widget.form.decision.setEditText(decision)
-    widget.form.patient.setText(patient)
-    click(qtbot, widget.form.sign)
-    settled(qtbot, widget)
+from tests.gui.acting import PATIENCE, click, column, names, open_named, settled, sign, worklist
 
 
 def test_a_day(qtbot, viewer, day, tmp_path, monkeypatch):

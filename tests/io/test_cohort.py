@@ -63,7 +63,7 @@ def test_missing_column_is_named(tmp_path):
     [
         (["Tumor", "paracancerous"], {}, "paracancerous"),
         (["1", "0"], {}, "0"),
-        (["cancer", "stroma"], {}, "stroma"),
+        (["cancer", "stroma"], {"positive": "cancer"}, "stroma"),
         (["tumour", "non-tumour"], {}, "non-tumour"),
         (["A", "B"], {"positive": "a"}, "B"),
         (["benign", "malignant", "normal"], {}, "normal"),
@@ -85,8 +85,11 @@ def test_unclear_classes_are_not_guessed(labels):
 def test_draft_takes_labels_from_folders_and_never_overwrites(tmp_path, normal, tumour):
     rewrite(normal, tmp_path / "normal/s1")
     rewrite(tumour, tmp_path / "Tumour/s2")
-    table, count = draft_cohort(tmp_path)
-    assert (count, cells(table)) == (2, [("normal/s1", "", "normal"), ("Tumour/s2", "", "Tumour")])
+    table, found = draft_cohort(tmp_path)
+    assert (found.notes, cells(table)) == (
+        [],
+        [("normal/s1", "", "normal"), ("Tumour/s2", "", "Tumour")],
+    )
     with pytest.raises(InputError, match="exists already"):
         draft_cohort(tmp_path)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from napari_mshan import InputError, open_slide
-from napari_mshan.io.references import role_of
+from napari_mshan.io.roles import role_of
 from napari_mshan.spectra.calibration import calibrated, quantity
 from tests.making import write_cube
 

@@ -34,6 +34,20 @@ def test_other_files_are_refused(tmp_path, content):
         load_model(tmp_path / "m.pt")
 
 
+@pytest.mark.parametrize("source", ["mshan", "dsagl", "trained"])
+def test_no_flipped_bit_goes_unnoticed(run, tmp_path, source):
+    content, rng = BUNDLED.get(source, run.model).read_bytes(), np.random.default_rng(0)
+    marks = [content.index(word) for word in (b"sha256", b"format_version")]
+    places = [*rng.integers(len(content), size=100), *(m + n for m in marks for n in range(-3, 24))]
+    for place in places:
+        for bits in (1, 2, 3):
+            damaged = bytearray(content)
+            damaged[place] ^= bits
+            (tmp_path / "m").write_bytes(damaged)
+            with pytest.raises(InputError, match=r"damaged|newer"):
+                load_model(tmp_path / "m")
+
+
 def test_newer_format_asks_for_an_upgrade(tmp_path):
     with safe_open(BUNDLED["mshan"], "pt") as file:
         card = json.loads(file.metadata()["napari_mshan"]) | {"format_version": 99}
@@ -49,7 +63,7 @@ def overconfident(rng, count):
 
 def test_calibration_undoes_overconfidence_and_the_cut_keeps_its_sensitivity():
     rng = np.random.default_rng(0)
-    decision = Decision.fit(*overconfident(rng, 4000), sensitivity=0.97)
+    decision = Decision.fit(*overconfident(rng, 4000), np.arange(4000), sensitivity=0.97)
     assert (decision.slope, decision.biases[1]) == pytest.approx((0.25, -0.75), rel=0.1)
     logits, labels = overconfident(rng, 4000)
     missed = [decision.call(p) == 0 for p in decision.probabilities(logits[labels == 1])]

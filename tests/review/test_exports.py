@@ -3,6 +3,7 @@ import re
 import shutil
 
 import numpy as np
+import pytest
 import tifffile
 from matplotlib.path import Path as Polygon
 from typer.testing import CliRunner
@@ -15,7 +16,7 @@ from napari_mshan.review.exports import export_slide
 from napari_mshan.review.fonts import printable
 from napari_mshan.review.store import SignOff
 from napari_mshan.spectra.display import mosaic
-from tests.making import rewrite
+from tests.making import pdf_text, rewrite
 
 
 def test_outlines_and_maps_lie_on_the_evidence(tumour, bundled, tmp_path):
@@ -33,6 +34,23 @@ def test_outlines_and_maps_lie_on_the_evidence(tumour, bundled, tmp_path):
     positive = evidence.ravel() > 0
     assert (inside & positive).sum() / (inside | positive).sum() > 0.93
     assert len(re.findall(rb"/Type /Page\b", (folder / "report.pdf").read_bytes())) == 1
+
+
+@pytest.mark.parametrize(("finding", "disagrees"), [("normal", True), ("Tumor", False)])
+def test_the_report_leads_with_the_signed_finding(tumour, bundled, tmp_path, finding, disagrees):
+    warnings = [f"Warning {number}: " + "words " * 40 for number in range(5)]
+    result = diagnose(tumour, bundled.with_warnings(warnings))
+    folder = export_slide(tmp_path, result.slide, result, [SignOff("p", "f", "A", finding)])
+    text = pdf_text(folder / "report.pdf")
+    assert text.index(f"Signed finding: {finding}") < text.index("Model's call: Tumour found in")
+    assert ("disagrees" in text, "Warning 4" in text, "[…]" in text) == (disagrees, True, False)
+
+
+def test_any_file_name_in_a_note_leaves_the_maps_readable(tumour, bundled, tmp_path):
+    (shutil.copytree(tumour, tmp_path / "s") / "乳 <a&b>.png").touch()
+    result = diagnose(tmp_path / "s", bundled)
+    with tifffile.TiffFile(export_slide(tmp_path, result.slide, result) / "maps.ome.tif") as file:
+        assert "乳 <a&b>.png" in tifffile.xml2dict(file.ome_metadata)["OME"]["Image"]["Description"]
 
 
 def test_a_ring_keeps_its_hole_and_the_stronger_spot_comes_first(normal):

@@ -1,10 +1,21 @@
 import os
 import shutil
 
+import pytest
+
 from napari_mshan import open_slide
 from napari_mshan.progress import silent
 from napari_mshan.review.screener import Screener
 from napari_mshan.review.store import Store
+
+
+@pytest.mark.parametrize(
+    "options", [{"wavelengths": "457:1092"}, {"scale": 3000}, {"pixel_size": 4}]
+)
+def test_a_stored_result_does_not_serve_other_options(tumour, tmp_path, options):
+    screener = Screener(Store(tmp_path / "w.sqlite"), "mshan", "cpu")
+    calls = [screener.finding("p", open_slide(tumour, **own), silent).call for own in ({}, options)]
+    assert calls == ["tumour", None]
 
 
 def test_a_stored_result_serves_only_the_same_files_and_model(normal, tumour, tmp_path):

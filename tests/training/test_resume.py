@@ -92,6 +92,17 @@ def test_resume_notices_a_changed_file_or_setting(cohort, tmp_path):
         train(table, tmp_path / "run", resume=True)
 
 
+def test_a_damaged_checkpoint_is_not_trained_on(split_cohort, tmp_path):
+    with pytest.raises(Interrupt):
+        train(split_cohort, tmp_path, epochs=3, progress=stop_at("Training", 1))
+    checkpoint = tmp_path / "work/final/final.safetensors"
+    content = bytearray(checkpoint.read_bytes())
+    content[len(content) // 2] ^= 1
+    checkpoint.write_bytes(content)
+    with pytest.raises(InputError, match=r"final\.safetensors: this file is damaged"):
+        train(split_cohort, tmp_path, resume=True)
+
+
 def test_an_existing_or_busy_run_is_never_overwritten(run, split_cohort, tmp_path):
     with pytest.raises(InputError, match="not empty"):
         train(split_cohort, run)

@@ -9,9 +9,7 @@ from napari_mshan.phantom.optics import Recipe
 from napari_mshan.settings import Settings
 from napari_mshan.training import batches
 from napari_mshan.training.schedule import Epoch, Schedule
-from tests.making import rewrite, rows_of, write_rows
-
-SPLIT = ("slide", "patient", "label", "split")
+from tests.making import SPLIT, rewrite, rows_of, write_rows
 
 
 def auc_of(run):
@@ -137,14 +135,6 @@ def test_adapting_to_another_camera_keeps_what_was_learnt(split_cohort, tmp_path
 def test_a_parent_s_training_slides_cannot_test_its_child(run, cohort, tmp_path):
     with pytest.raises(InputError, match="was trained on this slide"):
         train(cohort, tmp_path / "run", start_from=run)
-
-
-def test_shuffled_labels_are_reported_as_chance(split_cohort, tmp_path):
-    rows = rows_of(split_cohort)
-    for number, row in enumerate(rows):  # half of each class takes the other's label
-        row[2] = ("normal", "tumour")[number // 2 % 2]
-    run = train(write_rows(tmp_path / "t.csv", rows, SPLIT), tmp_path / "run", epochs=12)
-    assert "no better than chance" in run.report.read_text("utf-8")
 
 
 def test_lamp_tilt_and_batch_open_the_report(tmp_path):

@@ -1,0 +1,164 @@
+"""The cubes among some files, and why each other file was left out."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from napari_mshan.errors import InputError
+from napari_mshan.io.bare import SIDECARS, NotACube
+from napari_mshan.io.cube import PICTURE_BANDS, Cube
+from napari_mshan.io.envi import DATA_SUFFIXES, Folder
+from napari_mshan.io.formats import ARRAYS, PICTURES, read_cube
+from napari_mshan.io.reading import Reading
+from napari_mshan.io.roles import derived_kind
+from napari_mshan.io.scan import is_scan
+from napari_mshan.io.structure import same_tissue
+
+CAMERA_DATA = set(DATA_SUFFIXES) - {"", ".dat", ".bin", ".img"}
+"""A file with one of these endings and no header is a cube that cannot be read."""
+DOCUMENTS = {
+    ".txt", ".csv", ".tsv", ".md", ".log", ".xml", ".xsl", ".json", ".geojson", ".yaml", ".yml",
+    ".ini", ".cfg", ".db", ".html", ".pdf", ".doc", ".docx", ".xls", ".xlsx", ".sta", ".enp",
+}  # fmt: skip
+FIELD_SHARE = 0.25
+"""An unreadable file of this share of the smallest field's size may be a field."""
+MOST_FOLDERS = 20_000
+SPECIM_FOLDERS = ("capture", "results", "metadata")
+
+LeftOut = dict[Path, str]
+
+
+def natural(path: Path) -> list[int | str]:
+    """A sort key under which `field2` comes before `field10`."""
+    parts = re.split(r"([0-9]+)", path.name.casefold())
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)]
+
+
+def entries(folder: Path) -> list[Path]:
+    """What a folder holds, in natural order, without the system's files or our own output."""
+    return sorted(sorted(path for path in folder.iterdir() if not _is_clutter(path)), key=natural)
+
+
+def files_under(folder: Path) -> Iterator[Path]:
+    """At any depth, the shallowest first. A folder that links lead to twice is read once."""
+    waiting, seen = [folder], {folder.resolve()}
+    for current in waiting:
+        for path in entries(current):
+            if not path.is_dir():
+                yield path
+            elif path.resolve() not in seen and not folder.resolve().is_relative_to(path.resolve()):
+                seen.add(path.resolve())
+                waiting.append(path)
+        if len(waiting) > MOST_FOLDERS:
+            raise InputError(f"{folder}: it is past the limit of {MOST_FOLDERS:,} folders")
+
+
+def is_document(file: Path) -> bool:
+    return file.suffix.lower() in DOCUMENTS or file.name in SIDECARS
+
+
+def spectral(cubes: Sequence[Cube]) -> bool:
+    return any(cube.shape[0] > PICTURE_BANDS for cube in cubes)
+
+
+def home(file: Path) -> Path:
+    """The folder that a file belongs to. Specim spreads one capture over three."""
+    above = file.parent.parent
+    specim = file.parent.name.lower() in SPECIM_FOLDERS and (above / "capture").is_dir()
+    return above if specim else file.parent
+
+
+def cubes_among(files: Sequence[Path], reading: Reading) -> tuple[dict[Path, Cube], LeftOut]:
+    """The cubes by their files, in the files' order. A file that may be a broken cube raises."""
+    files = [file for file in files if not is_document(file)]
+    left_out = {file: "hidden" for file in files if file.name.startswith(".")}
+    by_folder = defaultdict(list)
+    for file in files:
+        by_folder[file.parent].append(file)
+    listings = {folder: Folder(own) for folder, own in by_folder.items()}
+    found: dict[Path, Cube] = {}
+    namesakes: dict[tuple[Path, str], Cube] = {}
+    failures: dict[Path, InputError] = {}
+    for suffixes in ({".hdr"}, ARRAYS, PICTURES):
+        previews = suffixes is PICTURES and spectral(list(found.values()))
+        for file in (f for f in files if f.suffix.lower() in suffixes and f not in left_out):
+            if previews or is_scan(file):
+                left_out[file] = "a picture beside spectral cubes" if previews else "a scan"
+                continue
+            key = (home(file), re.sub(r"^reflectance_|\.ome$", "", file.stem.lower()))
+            try:
+                options = Reading() if suffixes is PICTURES else reading
+                cube = _read_like(namesakes.get(key), file, options, listings[file.parent])
+            except NotACube:
+                left_out[file] = "not a cube"
+            except InputError as error:
+                failures[file] = error
+            else:
+                first = namesakes.setdefault(key, cube)
+                if first is cube:
+                    found[file] = cube
+                elif first.shape[0] == cube.shape[0] and same_tissue(first, cube):
+                    left_out[file] = "a copy of the cube of the same name"
+                else:
+                    found[file] = replace(cube, name=file.name)
+    if spectral(list(found.values())):
+        pictures = [file for file, cube in found.items() if not spectral([cube])]
+        left_out |= dict.fromkeys(pictures, "a picture beside spectral cubes")
+    cubes = {file: found[file] for file in files if file in found and file not in left_out}
+    return cubes, left_out | _unread(files, listings, cubes, left_out, failures)
+
+
+def _is_clutter(path: Path) -> bool:
+    """A hidden file counts only if it looks like a cube."""
+    if path.name.startswith("."):
+        cube = path.suffix.lower() in (".hdr", *ARRAYS, *PICTURES)
+        return not cube or path.name.startswith(("._", ".partial-"))
+    return path.name == "__MACOSX" or (
+        path.is_dir() and any((path / own).exists() for own in ("run.json", "maps.ome.tif"))
+    )
+
+
+def _read_like(namesake: Cube | None, file: Path, reading: Reading, listing: Folder) -> Cube:
+    """An array exported from a cube has that cube's bands, along whichever axis shows it."""
+    if namesake and file.suffix.lower() in ARRAYS and reading.band_axis is None:
+        shape = ARRAYS[file.suffix.lower()](file).shape
+        for axis in (axis for axis in range(3) if shape[axis] == namesake.shape[0]):
+            with suppress(InputError):
+                cube = read_cube(file, replace(reading, band_axis=axis), listing)
+                if same_tissue(namesake, cube):
+                    return cube
+    return read_cube(file, reading, listing)
+
+
+def _unread(
+    files: Sequence[Path],
+    listings: dict[Path, Folder],
+    cubes: dict[Path, Cube],
+    left_out: LeftOut,
+    failures: dict[Path, InputError],
+) -> LeftOut:
+    """Account for the remaining files. One that could be a field stops the slide."""
+    fields = list(cubes.values())
+    sizes = (max(file.stat().st_size for file in cube.files) for cube in fields)
+    least = FIELD_SHARE * min(sizes, default=0)
+    endings = CAMERA_DATA | {cube.files[-1].suffix.lower() for cube in fields} - {""}
+    unread = {}
+    for file in (file for file in files if file not in cubes and file not in left_out):
+        listing, suffix = listings[file.parent], file.suffix.lower()
+        data = listing.data_of(file) if suffix == ".hdr" else [file]
+        named = derived_kind(file.name) or derived_kind(file.parent.name)
+        if file in failures:
+            if not (named and data and data[0].stat().st_size < least):
+                raise failures[file]
+        elif suffix in DATA_SUFFIXES and listing.header_of(file):
+            continue
+        elif suffix in DATA_SUFFIXES and (
+            (suffix in endings and not named)
+            or (file.stat().st_size >= least and (spectral(fields) or (suffix and not fields)))
+        ):
+            raise InputError(f"{file}: no ENVI header ({file.stem}.hdr) lies beside it")
+        unread[file] = "a scan" if is_scan(file) else "not readable as a cube"
+    return unread

@@ -1,0 +1,68 @@
+"""Perceptual hashes, which recognise a field after it is saved again, rescaled or flipped."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from napari_mshan.io.cube import Cube
+from napari_mshan.io.structure import CELLS, is_blank, orientations, thumbnail
+from napari_mshan.io.tiles import ScanTiles
+
+BYTES = 32
+NEAR_BITS = 36
+"""Hashes of one field differ in at most this many bits: a correlation of 0.9. Others, in half."""
+SCAN_TILES, QUERIES_AT_ONCE = 16, 50_000
+# Models store hashes, so the hyperplanes must not depend on any library's random numbers.
+_BITS = np.frombuffer(hashlib.shake_128(b"napari-mshan").digest(BYTES * (CELLS - 1) ** 2), np.uint8)
+_PLANES = np.unpackbits(_BITS).reshape(-1, 8 * BYTES) - 0.5
+
+
+class FieldHashes(NamedTuple):
+    fields: list[int]
+    """The indices of the fields that have a hash. A blank one has none."""
+    values: np.ndarray
+    """(field, orientation, BYTES) uint8. The first orientation is the field's own."""
+
+
+def hash_fields(fields: Sequence[Cube]) -> FieldHashes:
+    """SimHash: the signs of random projections of each field's structure."""
+    indices, values = [], []
+    for index in _chosen(fields):
+        if not is_blank(picture := thumbnail(fields[index])):
+            indices.append(index)
+            values.append(np.packbits(orientations(picture) @ _PLANES > 0, axis=1))
+    return FieldHashes(indices, np.array(values, np.uint8).reshape(-1, 8, BYTES))
+
+
+def near_pairs(queries: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """(pair, 2): indices of `queries`, in any orientation, and of the `known` hashes near them.
+
+    Only hashes that agree in one of their 16-bit words are compared, so the time is nearly linear.
+    """
+    asked = np.ascontiguousarray(queries).reshape(-1, BYTES).view(np.uint16)
+    stored = np.ascontiguousarray(known).view(np.uint16)
+    found = [np.empty((0, 2), int)]
+    for word in range(stored.shape[1]):
+        order = np.argsort(stored[:, word], kind="stable")
+        keys = stored[order, word]
+        for start in range(0, len(asked), QUERIES_AT_ONCE):
+            wanted = asked[start : start + QUERIES_AT_ONCE, word]
+            first = np.searchsorted(keys, wanted, "left")
+            counts = np.searchsorted(keys, wanted, "right") - first
+            query = start + np.repeat(np.arange(len(wanted)), counts)
+            match = order[
+                np.arange(len(query)) + np.repeat(first - counts.cumsum() + counts, counts)
+            ]
+            near = np.bitwise_count(asked[query] ^ stored[match]).sum(axis=1) <= NEAR_BITS
+            found.append(np.c_[query[near] // 8, match[near]])
+    return np.unique(np.concatenate(found), axis=0)
+
+
+def _chosen(fields: Sequence[Cube]) -> Sequence[int]:
+    """All, or a few of a scan's tiles, by their places: a copy then gives the same ones."""
+    if not isinstance(fields, ScanTiles):
+        return range(len(fields))
+    scrambled = (fields.places.astype(np.int64) + 1) @ (2_654_435_761, 2_246_822_519) % 2**32
+    return np.argsort(scrambled, kind="stable")[:SCAN_TILES].tolist()

@@ -1,0 +1,90 @@
+"""All that a stored result depends on. The worklist, runs and band analyses compare these."""
+
+import hashlib
+from collections.abc import Collection, Mapping, Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+from napari_mshan.errors import InputError
+from napari_mshan.io.cohort import Row
+from napari_mshan.io.slide import Slide, file_versions, open_slide
+from napari_mshan.words import listed
+
+Inputs = dict[str, str]
+"""A digest or a value for each input, under a name that a message can show."""
+
+
+def slide_inputs(slide: Slide) -> Inputs:
+    """All but 'files' are the same for a copy of the slide."""
+    fields = slide.kinds
+    names = (file.name for file in slide.files)
+    stats = zip(names, slide.versions, strict=True)
+    files = [(name, size, modified, 0) for name, (size, modified, _) in stats]
+    values = list(zip(slide.fingerprints, (field.scale for field in fields), strict=True))
+    nanometres = (None if f.wavelengths is None else f.wavelengths.tolist() for f in fields)
+    return {
+        # Run folders of format 1 store this digest, so its form is fixed.
+        "files": _digest((files, slide.pixel_size, values)),
+        "fields": _digest((slide.fingerprint, sorted(field.shape for field in fields))),
+        "wavelengths": _digest(list(zip(nanometres, (f.bad_bands for f in fields), strict=True))),
+        "references": _digest(
+            [own and (own.fingerprint, own.scale) for f in fields for own in (f.white, f.dark)]
+        ),
+        "scale": _digest([(field.scale, field.ignore_value) for field in fields]),
+        "pixel size": str(slide.pixel_size),
+    }
+
+
+def row_inputs(row: Row, slide: Slide) -> Inputs:
+    cells = {"row": f"{row.patient} {row.label} {row.split}", "batch": row.batch}
+    return slide_inputs(slide) | cells
+
+
+def slide_key(slide: Slide) -> str:
+    """One digest of a slide as it was opened. It also sees a file whose date was restored."""
+    return _digest((slide_inputs(slide), slide.versions, dict(slide.left_out)))
+
+
+def result_key(slide: Slide, cautions: Sequence[str]) -> str:
+    """With a model's checksum, this identifies a result and its notes."""
+    return _digest((slide_key(slide), list(cautions), version("napari-mshan")))
+
+
+def changes(
+    before: Mapping[str, Inputs], now: Mapping[str, Inputs], ignored: Collection[str] = ()
+) -> str:
+    """In words, how the inputs of named slides differ; '' if they do not.
+
+    Only inputs that were recorded are compared.
+    """
+    differing = {
+        name: [key for key, value in before[name].items() if now[name][key] != value]
+        if name in before and name in now
+        else ["added or removed"]
+        for name in {**before, **now}
+    }
+    slides = [name for name, keys in differing.items() if set(keys) - set(ignored)]
+    kinds = dict.fromkeys(key for name in slides for key in differing[name] if key not in ignored)
+    return f"{listed(slides)} changed ({', '.join(kinds)})" if slides else ""
+
+
+def has_changed(slide: Slide) -> bool:
+    """Whether opening the slide again would give another one."""
+    try:
+        if file_versions(slide) != slide.versions:
+            return True
+        if slide.scan:
+            return False
+        again = open_slide(slide.path, **slide.options)
+    except (InputError, OSError):
+        return True
+    return _sources(again) != _sources(slide)
+
+
+def _sources(slide: Slide) -> tuple[list[Path], list[bytes]]:
+    bands = (b"" if f.wavelengths is None else f.wavelengths.tobytes() for f in slide.fields)
+    return slide.files, list(bands)
+
+
+def _digest(value: object) -> str:
+    return hashlib.blake2b(repr(value).encode(), digest_size=8).hexdigest()
