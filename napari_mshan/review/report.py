@@ -49,6 +49,7 @@ def pdf_report(slide: Slide, result: Result | None, signoffs: Sequence[SignOff])
     _pictures(pictures, display, result)
     if not slide.scan:
         _plots(plots, display, result)
+    about = [line for line in describe(slide)[1:] if line not in slide.notes]
     earlier = f" It follows {len(signoffs) - 1} earlier entries." * (len(signoffs) > 1)
     _paragraphs(
         bottom,
@@ -66,7 +67,7 @@ def pdf_report(slide: Slide, result: Result | None, signoffs: Sequence[SignOff])
                 "black",
             ),
             (
-                f"Slide. {'; '.join(describe(slide)[1:])}. Fingerprint {slide.fingerprint}.",
+                f"Slide. {'; '.join(about)}. Fingerprint {slide.fingerprint}.",
                 8,
                 3,
                 "black",
