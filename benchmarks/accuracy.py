@@ -14,9 +14,9 @@ from pathlib import Path
 
 from benchmarks.cohorts import COHORTS
 from napari_mshan import diagnose, load_model, train
-from napari_mshan.evaluation.wording import shown
+from napari_mshan.evaluation.formatting import shown
 from napari_mshan.phantom.cohort import LABELS, Phantom
-from napari_mshan.phantom.optics import Recipe
+from napari_mshan.phantom.imaging import TissueModel
 from napari_mshan.runs import BUNDLED
 
 
@@ -56,8 +56,8 @@ def bundled(args, scratch):
 def transfer(args, scratch):
     """Train on small fields; then find one small nest among 20 full-size ones."""
     run = train(COHORTS["edge"](scratch / "small", args.seed), scratch / "run", arch=args.arch)
-    recipe = Recipe(one_nest_at_edge=True, nest_radius=(8, 9))
-    tally([load_model(run)], Phantom(6, seed=args.seed + 1, recipe=recipe), scratch)
+    tissue_model = TissueModel(one_nest_at_edge=True, nest_radius=(8, 9))
+    tally([load_model(run)], Phantom(6, seed=args.seed + 1, tissue_model=tissue_model), scratch)
 
 
 if __name__ == "__main__":

@@ -12,12 +12,12 @@ from pathlib import Path
 from benchmarks.cohorts import with_splits
 from napari_mshan import train
 from napari_mshan.phantom.cohort import Phantom
-from napari_mshan.phantom.optics import Recipe
+from napari_mshan.phantom.imaging import TissueModel
 
 ROOT = Path(__file__).parents[1]
 # A full slide holds more tissue than all of these, so whatever is rare in it is made common here:
 # wide variation, small nests and, above all, blood vessels, whose strong spectra gave false peaks.
-RECIPE = Recipe(nuisance=1.5, vessels=250, nest_radius=(5, 16))
+RECIPE = TissueModel(nuisance=1.5, vessels=250, nest_radius=(5, 16))
 # Under a wider background MS-HAN learns a nest's rim, and its map leaves the inside dark.
 RECIPES = {"mshan": RECIPE, "dsagl": replace(RECIPE, background=0.22)}
 EPOCHS = {"mshan": 30, "dsagl": 20}

@@ -17,7 +17,7 @@ from scipy import ndimage
 from spectral import envi
 
 from napari_mshan.phantom.cohort import Phantom
-from napari_mshan.phantom.optics import Recipe
+from napari_mshan.phantom.imaging import TissueModel
 
 BLOB_NM = np.linspace(400, 1000, 60)
 
@@ -32,8 +32,8 @@ def with_splits(table: Path, train: int, val: int) -> Path:
     return table
 
 
-def phantom(recipe: Recipe, out: Path, seed: int) -> Path:
-    return with_splits(Phantom(220, 4, (64, 64), seed, recipe).write(out), 100, 20)
+def phantom(tissue_model: TissueModel, out: Path, seed: int) -> Path:
+    return with_splits(Phantom(220, 4, (64, 64), seed, tissue_model).write(out), 100, 20)
 
 
 def blobs(
@@ -87,9 +87,9 @@ def blobs(
 
 
 COHORTS: dict[str, Callable[[Path, int], Path]] = {
-    "edge": partial(phantom, Recipe(one_nest_at_edge=True, nest_radius=(6, 9))),
-    "faint": partial(phantom, Recipe(signature=0.012, nuisance=2)),
-    "texture": partial(phantom, Recipe(signature=0, tumour_grain=0.75)),
+    "edge": partial(phantom, TissueModel(one_nest_at_edge=True, nest_radius=(6, 9))),
+    "faint": partial(phantom, TissueModel(signature=0.012, nuisance=2)),
+    "texture": partial(phantom, TissueModel(signature=0, tumour_grain=0.75)),
     "blobs-nest": partial(blobs, height=0.04),
     "blobs-faint": partial(blobs, height=0.012, radius=10),
     "blobs-texture": partial(blobs, grain=2.2),
@@ -99,8 +99,8 @@ COHORTS: dict[str, Callable[[Path, int], Path]] = {
 
 def for_sweep(out: Path) -> Path:
     """Small and hard, so that architectures differ."""
-    recipe = Recipe(signature=0.005, nuisance=2, nest_radius=(6, 14))
-    return with_splits(Phantom(200, 2, (64, 64), 300, recipe).write(out), 80, 20)
+    tissue_model = TissueModel(signature=0.005, nuisance=2, nest_radius=(6, 14))
+    return with_splits(Phantom(200, 2, (64, 64), 300, tissue_model).write(out), 80, 20)
 
 
 if __name__ == "__main__":

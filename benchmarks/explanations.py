@@ -18,16 +18,16 @@ from spectral import envi
 from benchmarks.cohorts import with_splits
 from benchmarks.make_cohort import bladder_cube
 from napari_mshan import diagnose, load_model, train
-from napari_mshan.models.architectures import build_network
+from napari_mshan.models.network import Network
 from napari_mshan.phantom.cohort import LABELS, Phantom
-from napari_mshan.phantom.optics import Recipe
+from napari_mshan.phantom.imaging import TissueModel
 
 TRAIN, VAL, SLIDES = 80, 16, 126
 
 
-def phantom(recipe, out, seed):
-    Phantom(SLIDES, 3, (64, 64), seed, recipe).write(out)
-    return recipe.signature_shape > 0.5
+def phantom(tissue_model, out, seed):
+    Phantom(SLIDES, 3, (64, 64), seed, tissue_model).write(out)
+    return tissue_model.signature_shape > 0.5
 
 
 def bladder(centre, height, out, seed):
@@ -58,9 +58,9 @@ def bladder(centre, height, out, seed):
 
 
 CASES = {
-    "phantom": partial(phantom, Recipe()),
+    "phantom": partial(phantom, TissueModel()),
     "phantom-moved-weak": partial(
-        phantom, Recipe(signature=0.012, signature_nm=(500, 880), nuisance=2)
+        phantom, TissueModel(signature=0.012, signature_nm=(500, 880), nuisance=2)
     ),
     "bladder": partial(bladder, 660, 0.06),
     "bladder-moved-weak": partial(bladder, 470, 0.03),
@@ -83,7 +83,7 @@ def scores(model, folder, planted, count):
 
 def untrained(model, seed):
     torch.manual_seed(seed)
-    network = build_network(model.card.settings, model.basis.projection.shape[1], 2)
+    network = Network(model.card.settings, model.basis.projection.shape[1], 2)
     return replace(model, network=network.eval())
 
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from benchmarks.cohorts import with_splits
 from napari_mshan import train
+from napari_mshan.evaluation.formatting import shown
 from napari_mshan.evaluation.predictions import Predictions
 from napari_mshan.evaluation.significance import mcnemar
-from napari_mshan.evaluation.wording import shown
 from napari_mshan.io.tables import read_table
 from napari_mshan.phantom.cohort import LABELS, Phantom
 

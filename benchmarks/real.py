@@ -15,9 +15,9 @@ from imageio.v3 import imread
 
 from benchmarks.make_cohort import DATA, GLASS, STROMA, UROTHELIUM
 from napari_mshan import diagnose, load_model, train
+from napari_mshan.evaluation.formatting import shown
 from napari_mshan.evaluation.intervals import auc_estimate
 from napari_mshan.evaluation.metrics import auc
-from napari_mshan.evaluation.wording import shown
 from napari_mshan.io.tables import read_table
 
 

@@ -17,8 +17,8 @@ import torch
 from benchmarks.make_cohort import dealt
 from benchmarks.measuring import show, watched
 from napari_mshan import diagnose, load_model, open_slide, train
+from napari_mshan.evaluation.formatting import shown
 from napari_mshan.evaluation.intervals import auc_estimate
-from napari_mshan.evaluation.wording import shown
 from tests.scans import TILE, assembled, write_scan
 
 

@@ -30,10 +30,12 @@ def main(scratch, rows):
     dock = viewer.window.add_plugin_dock_widget("napari-mshan", "Worklist")[1]
 
     def idle():
-        return not dock.desk.busy
+        return not dock.controller.busy
 
     step(lambda: None)
-    report(f"adding and diagnosing {rows} slides", lambda: dock.desk.add(scratch / "day"), idle)
+    report(
+        f"adding and diagnosing {rows} slides", lambda: dock.controller.add(scratch / "day"), idle
+    )
     report("scrolling to the end", dock.view.scrollToBottom)
     for number in range(1, 51):
         cost = step(lambda: dock.step(1), idle)

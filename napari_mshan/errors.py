@@ -10,7 +10,7 @@ class InputError(ValueError):
 
 
 @contextmanager
-def naming(path: str | PathLike[str]) -> Iterator[None]:
+def naming_errors(path: str | PathLike[str]) -> Iterator[None]:
     """Report a system error met while using `path` as an `InputError` that names the file."""
     try:
         yield

@@ -13,7 +13,7 @@ def silent(stage: str, done: int, total: int) -> None:
     """Report nothing."""
 
 
-def counted(items: Sequence[T], stage: str, progress: Progress) -> Iterator[T]:
+def with_progress(items: Sequence[T], stage: str, progress: Progress) -> Iterator[T]:
     """Yield the items, reporting before each and after the last."""
     for done, item in enumerate(items):
         progress(stage, done, len(items))

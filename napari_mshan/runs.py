@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from napari_mshan.errors import InputError, naming
+from napari_mshan.errors import InputError, naming_errors
+from napari_mshan.settings.migration import settings_from_format_1
 
 FORMAT_VERSION = 2
 BUNDLED = {
@@ -69,6 +70,7 @@ class Run:
             raise InputError(f"{self.folder}: not a run folder, as it has no {self.record.name}")
         record = _read(self.record)
         if record["format_version"] == 1:  # which has one text for each slide's inputs
+            record["settings"] = settings_from_format_1(record["settings"])
             record["slides"] = {
                 name: dict(zip(("files", "row"), text.split(" ", 1), strict=True))
                 for name, text in record["slides"].items()
@@ -83,7 +85,7 @@ class Run:
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        with naming(path):
+        with naming_errors(path):
             content = json.loads(path.read_bytes())
         newer = content["format_version"] > FORMAT_VERSION
     except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:

@@ -7,7 +7,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 LAYERS = (
-    *("errors", "progress", "words", "presets", "settings", "io", "spectra", "phantom", "runs"),
+    *("errors", "progress", "messages", "settings", "io", "spectra", "phantom", "runs"),
     *("models", "diagnosis", "evaluation", "training", "review", "gui", "cli"),
 )
 

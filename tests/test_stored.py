@@ -1,12 +1,13 @@
 """What a release stored must open whole in every later one. Never remake these files.
 
-The data is simulated. `expected.json` holds what the release that wrote them gave for `field.hdr`.
+The data is simulated. Each `expected.json` holds what that release gave for the slides beside it.
 """
 
 import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from napari_mshan import diagnose, load_model
@@ -16,6 +17,7 @@ from napari_mshan.runs import Run
 from tests.making import invoke
 
 FOLDER = Path(__file__).parent / "stored/1"
+RECIPES = json.loads((FOLDER.with_name("1-models") / "expected.json").read_text())
 
 
 @pytest.mark.parametrize("arch", ["mshan", "dsagl"])
@@ -24,6 +26,37 @@ def test_models_give_the_answers_that_they_gave(arch):
     result = diagnose(FOLDER / "field.hdr", FOLDER / arch, device="cpu")
     assert result.logits.tolist() == pytest.approx(expected["logits"], abs=1e-3)
     assert result.probabilities == pytest.approx(expected["probabilities"], abs=1e-3)
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_every_recipe_gives_the_scores_that_it_gave(name, tmp_path):
+    """After migration, and again after saving in the current format."""
+    folder, expected = FOLDER.with_name("1-models"), RECIPES[name]
+    (slide,) = folder.glob({"scan": "scan.tif"}.get(kind := name.split("-")[0], kind))
+    load_model(folder / f"{name}.safetensors").save(tmp_path / "saved")
+    for model in (folder / f"{name}.safetensors", tmp_path / "saved"):
+        result = diagnose(slide, model, device="cpu")
+        scores = {
+            "probabilities": result.probabilities and list(result.probabilities.values()),
+            "logits": result.logits,
+            "field_scores": result.field_scores,
+            "evidence": sampled(result.evidence_maps),
+            "attention": sampled(result.attention_maps),
+            "band_attention": result.band_attention,
+        }
+        assert result.call == expected["call"]
+        for key, values in scores.items():
+            assert values == pytest.approx(expected[key], rel=1e-3, abs=1e-3), key
+
+
+def sampled(maps):
+    lattices = (np.ix_(*(np.linspace(3, n - 4, 3).astype(int) for n in m.shape)) for m in maps[:2])
+    return np.ravel([values[lattice] for values, lattice in zip(maps, lattices, strict=False)])
+
+
+def test_an_old_run_is_evaluated_on_a_new_cohort(cohort, tmp_path):
+    run = shutil.copytree(FOLDER / "dsagl", tmp_path / "run")
+    assert "48 simulated test slides" in invoke("evaluate", run, cohort).stdout
 
 
 def test_runs_still_compare():

@@ -7,7 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
-from napari_mshan.settings import MAIN, Settings, kind_of
+from napari_mshan.settings.resolution import choices_of, settable_fields
+from napari_mshan.settings.section import type_of
 
 Command = Callable[..., None]
 Device = Annotated[
@@ -38,9 +39,7 @@ OPENING = {
 
 def with_settings(command: Command) -> Command:
     """Replace a command's `**options` by one option for each setting."""
-    return _with_options(
-        command, {name: _annotation(name) for name in (*MAIN, *Settings.model_fields)}
-    )
+    return _with_options(command, {name: _annotation(name) for name in settable_fields()})
 
 
 def with_opening(command: Command) -> Command:
@@ -65,9 +64,9 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _annotation(name: str) -> Any:
-    field, (kind, choices) = Settings.model_fields[name], kind_of(name)
+    field, choices = settable_fields()[name], choices_of(name)
     default = "" if field.default is None else f" [default: {field.default}]"
     option = typer.Option(
         help=f"{field.description}{default}", metavar="|".join(choices) or None, show_default=False
     )
-    return Annotated[kind | None, option]
+    return Annotated[type_of(field)[0] | None, option]

@@ -94,7 +94,7 @@ def bands(
     with reporting() as progress:
         found = cohort_bands(Run(run), cohort, device=device, progress=progress)
     warn(found.warnings)
-    own = found.model.card.optics.bands
+    own = found.model.card.acquisition.bands
     top = ", ".join(f"{own.axis[band]:.0f}" for band in found.attention[0].argsort()[::-1][:8])
     typer.echo(
         f"{found.caption}. Top {'bands' if own.wavelengths is None else 'wavelengths (nm)'}: {top}"

@@ -10,7 +10,7 @@ import typer
 from napari_mshan.cli.console import print_table, reporting, reporting_to_parent, warn
 from napari_mshan.cli.options import Device, given, with_settings
 from napari_mshan.errors import InputError
-from napari_mshan.evaluation.wording import decisions, sections
+from napari_mshan.evaluation.formatting import decisions, sections
 from napari_mshan.runs import Run
 
 
@@ -28,8 +28,8 @@ def cohort(
 ) -> None:
     """Write a cohort table for a folder of slides, or check a table."""
     from napari_mshan.io.discovery import draft_cohort
-    from napari_mshan.settings import Settings
-    from napari_mshan.training.study import prepare
+    from napari_mshan.settings.resolution import resolve
+    from napari_mshan.training.validated_cohort import prepare
 
     if folders not in (None, "slides", "classes"):
         raise InputError(f"--folders must be slides or classes, not {folders!r}")
@@ -40,7 +40,7 @@ def cohort(
         warn(found.notes)
         return
     with reporting() as progress:
-        study = prepare(path, Settings(positive=positive, normal=normal), progress)
+        study = prepare(path, resolve({"positive": positive, "normal": normal}), progress)
     typer.echo("\n".join(study.summary()))
     warn(study.separation.warnings)
 
@@ -111,9 +111,10 @@ def phantom(
 
 
 def _print_metrics(run: Run) -> None:
-    from napari_mshan.evaluation.summary import current_metrics
+    if (metrics := run.read_metrics())["format_version"] == 1:
+        from napari_mshan.evaluation.summary import current_metrics
 
-    metrics = current_metrics(run)
+        metrics = current_metrics(run)
     warn(metrics["warnings"])
     typer.echo(" ".join(decisions(metrics)))
     for overview, rows in sections(metrics):

@@ -12,7 +12,7 @@ from napari_mshan.diagnosis.maps import Grid
 from napari_mshan.errors import InputError
 from napari_mshan.io.cube import Cube
 from napari_mshan.models.model import Model
-from napari_mshan.models.projector import Bundle, Projector
+from napari_mshan.models.preprocessor import FieldBatch
 
 STRONGEST_PIXELS, NEIGHBOURS, POOL_PIXELS = 160, 8, 12_000
 TRAINING_SHARE = 0.1
@@ -83,9 +83,9 @@ class BandExplainer:
 
     def _pixels(self, scores: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Absorbance, score and evidence along the top-scoring rows, and rows spread evenly."""
-        projector = Projector(self.model.card.optics, self.model.card.settings)
-        cell = int(self.evidence[0].step) // projector.binning
-        shapes = [projector.grid_shape(field) for field in self.fields]
+        preprocessor = self.model.preprocessor()
+        cell = int(self.evidence[0].step) // preprocessor.binning
+        shapes = [preprocessor.grid_shape(field) for field in self.fields]
         peaks = [
             np.repeat(own.max(axis=1), cell)[: shape[0]]
             for own, shape in zip(scores, shapes, strict=True)
@@ -98,7 +98,7 @@ class BandExplainer:
             wanted[rows[index][0]].append(rows[index][1])
         found = []
         for number, chosen in wanted.items():
-            block = projector.absorbance(Bundle(self.fields[number]), chosen)[0].numpy()
+            block = preprocessor.absorbance(FieldBatch(self.fields[number]), chosen)[0].numpy()
             cells = np.ix_(np.array(chosen) // cell, np.arange(block.shape[1]) // cell)
             valid = np.isfinite(block[..., 0])
             found.append(
@@ -116,19 +116,19 @@ class BandExplainer:
     def _response(self, scores: Sequence[np.ndarray]) -> np.ndarray:
         """(band,): how the top evidence moves when the tissue around it absorbs more."""
         model, number = self.model, int(np.argmax([own.max() for own in scores]))
-        projector = Projector(model.card.optics, model.card.settings, model.basis)
+        preprocessor = model.preprocessor(model.basis)
         network = copy.deepcopy(model.network).requires_grad_(False)
+        stride = network.encoder.stride
         peak = np.array(np.unravel_index(scores[number].argmax(), scores[number].shape))
-        coarser = int(self.evidence[number].step) // (network.stride * projector.binning)
-        last = (np.array(projector.grid_shape(self.fields[number])) - 1) // network.stride
+        coarser = int(self.evidence[number].step) // (stride * preprocessor.binning)
+        last = (np.array(preprocessor.grid_shape(self.fields[number])) - 1) // stride
         peak = np.minimum(peak * coarser + coarser // 2, last)
-        top, left = np.maximum(peak * network.stride - 32, 0) // 16 * 16
-        components = projector(Bundle(self.fields[number]), range(top, top + 80))[0]
+        top, left = np.maximum(peak * stride - 32, 0) // 16 * 16
+        components = preprocessor(FieldBatch(self.fields[number]), range(top, top + 80))[0]
         shift = torch.zeros(components.shape[2], requires_grad=True)
-        evidence = network.maps(
-            network.encode_components(components[None, :, left : left + 80] + shift)
-        ).evidence
-        y, x = peak - np.array([top, left]) // network.stride
+        encoding = network.encode(components[None, :, left : left + 80] + shift)
+        evidence = network.aggregator.maps(encoding).evidence
+        y, x = peak - np.array([top, left]) // stride
         around = evidence[0, self.target - 1, max(y - 1, 0) : y + 2, max(x - 1, 0) : x + 2]
         return model.basis.projection @ torch.autograd.grad(around.mean(), shift)[0].numpy()
 

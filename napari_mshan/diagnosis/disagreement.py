@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from napari_mshan.spectra.sheet import Sheet
-from napari_mshan.words import listed
+from napari_mshan.messages import listed
+from napari_mshan.spectra.lazy_image import LazyImage
 
 if TYPE_CHECKING:
     from napari_mshan.diagnosis.result import Result
@@ -50,11 +50,11 @@ def disagreement(one: Result, other: Result) -> str:
     )
 
 
-def disagreement_map(one: Result, other: Result) -> Sheet:
+def disagreement_map(one: Result, other: Result) -> LazyImage:
     """1 where only `one` finds evidence, and -1 where only `other` does."""
     assert one.evidence_maps is not None and other.evidence_maps is not None
-    first, second = one.evidence_maps.sheet.read, other.evidence_maps.sheet.read
-    return Sheet.of(
+    first, second = one.evidence_maps.image.read, other.evidence_maps.image.read
+    return LazyImage.of(
         one.slide.shape,
         lambda *window: (first(*window) > 0).astype(np.float32) - (second(*window) > 0),
     )

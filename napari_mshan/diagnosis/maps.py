@@ -9,7 +9,7 @@ import numpy as np
 
 from napari_mshan.io.slide import Slide
 from napari_mshan.io.tiles import TILE, ScanTiles
-from napari_mshan.spectra.sheet import Sheet, pasted
+from napari_mshan.spectra.lazy_image import LazyImage, pasted
 
 SCAN_CELL = 32
 """A scan's maps keep one value for a square of about this many pixels of a tile."""
@@ -75,10 +75,12 @@ class FieldMaps(Sequence[np.ndarray]):
         return [(field.origin, grid) for field, grid in zip(fields, self.grids, strict=True)]
 
     @property
-    def sheet(self) -> Sheet:
+    def image(self) -> LazyImage:
         """The whole slide's map, (y, x), with 0 between the fields."""
         pieces = [(corner, grid.shape, grid.enlarged) for corner, grid in self.placed]
-        return Sheet.of(self.slide.shape, lambda rows, columns: pasted(pieces, rows, columns, 0))
+        return LazyImage.of(
+            self.slide.shape, lambda rows, columns: pasted(pieces, rows, columns, 0)
+        )
 
 
 def map_step(slide: Slide, finest: int) -> int:
@@ -96,7 +98,7 @@ def _joined(tiles: ScanTiles, grids: Sequence[Grid]) -> Grid:
         values = values.take((centres // first.step).astype(int), axis, mode="clip") * inside
     height, width = tiles.scan.shape
     rows, columns = -(-height // tiles.span), -(-width // tiles.span)
-    sheet = np.zeros((rows, cells, columns, cells), np.float32)
-    sheet[tiles.places[:, 0], :, tiles.places[:, 1]] = values
+    canvas = np.zeros((rows, cells, columns, cells), np.float32)
+    canvas[tiles.places[:, 0], :, tiles.places[:, 1]] = values
     window = (range(height), range(width))
-    return Grid(sheet.reshape(rows * cells, -1), tiles.span / cells, window, (height, width))
+    return Grid(canvas.reshape(rows * cells, -1), tiles.span / cells, window, (height, width))

@@ -12,9 +12,9 @@ from napari_mshan.diagnosis.maps import FieldMaps
 from napari_mshan.errors import InputError
 from napari_mshan.io.labels import finding_name, meaning
 from napari_mshan.io.slide import Slide
+from napari_mshan.messages import SEEN, percent
 from napari_mshan.models.model import Model
 from napari_mshan.spectra.display import within
-from napari_mshan.words import SEEN, percent
 
 EXPLAINED_FIELDS = 64
 
@@ -115,7 +115,7 @@ class Result:
     def positive(self) -> bool:
         """Whether disease was found. Its type may be uncertain, and `call` is then None."""
         chances = np.array(list((self.probabilities or {}).values()))
-        return self.valid and self.model.card.decision.is_positive(chances)
+        return self.valid and self.model.card.calibrator.is_positive(chances)
 
     @property
     def headline(self) -> str:
@@ -128,7 +128,7 @@ class Result:
             return "No call: too close to decide" if self.valid else "No call"
         assert self.field_scores is not None
         name = finding_name(self.call) if self.call else "disease"
-        hits = int((expit(self.field_scores) >= self.model.card.decision.positive_from).sum())
+        hits = int((expit(self.field_scores) >= self.model.card.calibrator.positive_from).sum())
         where = f"in {hits:,} of {self._extent()}"
         if count == 1:
             where = f"in {self._extent()}"
@@ -139,7 +139,7 @@ class Result:
 
     def _extent(self) -> str:
         """What the model read, in words."""
-        count, crop = len(self.slide.fields), self.model.card.settings.crop
+        count, crop = len(self.slide.fields), self.model.card.settings.preprocessing.crop
         number, plural = (f"{count:,}", "s") if count > 1 else ("one", "")
         if self.slide.scan:
             return f"the {number} tile{plural} of tissue scanned"

@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import torch
 from matplotlib.figure import Figure
 
 from napari_mshan.diagnosis.pipeline import score
 from napari_mshan.diagnosis.result import Result
 from napari_mshan.errors import InputError
-from napari_mshan.evaluation import figures
+from napari_mshan.evaluation import plots
 from napari_mshan.evaluation.intervals import mean_share
 from napari_mshan.io.cohort import Row, read_cohort
 from napari_mshan.io.inputs import changes, row_inputs
@@ -20,12 +21,12 @@ from napari_mshan.io.outputs import write_outputs
 from napari_mshan.io.patients import patient_key
 from napari_mshan.io.slide import Slide, StrPath
 from napari_mshan.io.tables import read_table, table_bytes
+from napari_mshan.messages import UNVALIDATED
+from napari_mshan.models.chunks import sampled_batches
 from napari_mshan.models.model import Model, load_model
-from napari_mshan.models.parts import spread_bundles
-from napari_mshan.models.projector import Bundle, Projector
-from napari_mshan.progress import Progress, counted, silent
+from napari_mshan.models.preprocessor import FieldBatch
+from napari_mshan.progress import Progress, silent, with_progress
 from napari_mshan.runs import Run
-from napari_mshan.words import UNVALIDATED
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +47,7 @@ class CohortBands:
         return [UNVALIDATED] * (not self.model.card.validated) + self.model.card.warnings
 
     def write(self, folder: Path) -> list[Path]:
-        bands = self.model.card.optics.bands
+        bands = self.model.card.acquisition.bands
         columns = {"band" if bands.wavelengths is None else "wavelength_nm": bands.axis}
         columns |= dict(
             zip(("attention", "attention_low", "attention_high"), self.attention, strict=True)
@@ -61,24 +62,24 @@ class CohortBands:
             channels = table_bytes(("feature_channel", "weight"), enumerate(self.channels.tolist()))
         files = {
             "bands.csv": table_bytes(list(columns), values),
-            **{f"bands.{kind}": figures.to_bytes(figure, kind) for kind in ("png", "svg")},
+            **{f"bands.{kind}": plots.to_bytes(figure, kind) for kind in ("png", "svg")},
             "channels.csv": channels,
         }
         write_outputs(folder, files)
         return [folder / name for name, content in files.items() if content]
 
     def figure(self) -> Figure:
-        optics, figure = self.model.card.optics, Figure((8, 9.5), layout="constrained")
+        acquisition, figure = self.model.card.acquisition, Figure((8, 9.5), layout="constrained")
         heights = [3, 2, 3, 0.4, *[1.5] * (self.channels is not None)]
         top, middle, bars, strip, *rest = figure.subplots(len(heights), height_ratios=heights)
-        unit = "Absorbance" if optics.quantity == "transmittance" else "−log counts"
-        axis = optics.bands.axis
-        figures.spectra(
+        unit = "Absorbance" if acquisition.quantity == "transmittance" else "−log counts"
+        axis = acquisition.bands.axis
+        plots.spectra(
             top,
             [(n, axis, own.mean(axis=0), own.std(axis=0)) for n, own in self.spectra.items()],
             unit,
         )
-        figures.spectra(
+        plots.spectra(
             middle,
             [
                 (f"{n} − {self.model.classes[0]}", axis, own[0], own[1])
@@ -87,13 +88,13 @@ class CohortBands:
             "Difference",
         )
         middle.axhline(0, color="grey", linewidth=0.6)
-        figures.band_attention(
-            bars, optics.bands, self.attention[0], "Spectral attention, with its 95% interval"
+        plots.band_attention(
+            bars, acquisition.bands, self.attention[0], "Spectral attention, with its 95% interval"
         )
         bars.vlines(axis, *self.attention[1:], color="black", linewidth=0.6)
         bars.set(xlabel="", ylim=(0, 1.05 * self.attention.max()))
         strip.pcolormesh(axis, (0, 1), self.attention[[0, 0]], cmap="YlOrRd", shading="nearest")
-        strip.set(yticks=[], xlabel=figures.band_axis_name(optics.bands))
+        strip.set(yticks=[], xlabel=plots.band_axis_name(acquisition.bands))
         for axes in (middle, bars, strip):
             axes.sharex(top)
         top.set_title(
@@ -104,7 +105,7 @@ class CohortBands:
         if self.channels is not None:
             rest[0].bar(range(len(self.channels)), self.channels, color="grey")
             rest[0].set(xlabel="Feature channel (not a wavelength)", title="Raw channel attention")
-        figures.warn_on(figure, self.warnings)
+        plots.warn_on(figure, self.warnings)
         return figure
 
 
@@ -143,13 +144,13 @@ def cohort_bands(
     A run that has none uses its training slides, and says so.
     """
     model, slides = load_model(run), list(slides_of(run, cohort))
-    reader = Projector(model.card.optics, model.card.settings)
+    reader = model.preprocessor()
     by_class: dict[str, dict[str, list[np.ndarray]]] = {
         name: defaultdict(list) for name in model.classes
     }
-    for row, _, slide in counted(slides, "Measuring spectra", progress):
+    for row, _, slide in with_progress(slides, "Measuring spectra", progress):
         by_class[row.label][row.patient].append(
-            np.concatenate([reader.spectra(own) for own in spread_bundles(slide, reader)]).mean(
+            np.concatenate([reader.spectra(own) for own in sampled_batches(slide, reader)]).mean(
                 axis=0
             )
         )
@@ -165,7 +166,7 @@ def cohort_bands(
     models = models or dict.fromkeys({"test"} & splits or splits, model)
     chosen = [entry for entry in diseased if entry[1] in models]
     patients, curves, channels = [], [], []
-    for row, split, slide in counted(chosen, "Explaining slides", progress):
+    for row, split, slide in with_progress(chosen, "Explaining slides", progress):
         if (result := score(slide, models[split], device=device)).valid:
             patients.append(row.patient)
             curves.append(result.band_attention)
@@ -196,8 +197,10 @@ def _difference(own: dict[str, np.ndarray], normal: dict[str, np.ndarray]) -> np
     )
 
 
+@torch.no_grad()
 def _channel_weights(result: Result, model: Model) -> np.ndarray | None:
-    projector = Projector(model.card.optics, model.card.settings, model.basis)
-    components = projector(Bundle(result.slide.fields[result.ranking[0]]), range(512))
-    weights = model.network.channel_weights(model.network.pixels(components))
+    encoder = model.network.encoder
+    preprocessor = model.preprocessor(model.basis)
+    components = preprocessor(FieldBatch(result.slide.fields[result.ranking[0]]), range(512))
+    weights = encoder.channel_attention(encoder.channels(components))
     return None if weights is None else weights.numpy()

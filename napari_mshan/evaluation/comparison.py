@@ -8,13 +8,13 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from napari_mshan.errors import InputError
-from napari_mshan.evaluation import figures, intervals
+from napari_mshan.evaluation import intervals, plots
+from napari_mshan.evaluation.formatting import METRICS, shown
 from napari_mshan.evaluation.metrics import class_auc, scored_classes
 from napari_mshan.evaluation.predictions import Predictions
 from napari_mshan.evaluation.report import as_png, render
 from napari_mshan.evaluation.significance import holm, mcnemar
 from napari_mshan.evaluation.summary import current_metrics
-from napari_mshan.evaluation.wording import METRICS, shown
 from napari_mshan.io.outputs import write_outputs
 from napari_mshan.io.tables import table_bytes
 from napari_mshan.runs import Run
@@ -46,7 +46,7 @@ class Comparison:
         figure = Figure((7, 5.5), layout="constrained")
         axes = figure.subplots()
         for name, own in zip(self.names, self.predictions, strict=True):
-            figures.roc(axes, own.labels > 0, 1 - own.probabilities[:, 0], name)
+            plots.roc(axes, own.labels > 0, 1 - own.probabilities[:, 0], name)
         for text in axes.legend(frameon=False, fontsize=8).get_texts():
             text.set_parse_math(False)
         notes = ["Warnings", *map(" ".join, self.cautions)]

@@ -12,8 +12,8 @@ from napari_mshan.evaluation.metrics import auc
 from napari_mshan.evaluation.significance import patient_means
 from napari_mshan.io.cohort import Row
 from napari_mshan.io.slide import Slide
-from napari_mshan.models.parts import spread_bundles
-from napari_mshan.models.projector import Projector
+from napari_mshan.models.chunks import sampled_batches
+from napari_mshan.models.preprocessor import Preprocessor
 from napari_mshan.spectra.basis import lamp_shapes
 from napari_mshan.spectra.domain import Domain
 
@@ -21,15 +21,17 @@ BRIGHTEST = 0.03
 TELLING_AUC, SIGNIFICANCE = 0.7, 0.01
 
 
-def illumination(slide: Slide, projector: Projector, domain: Domain) -> list[float]:
+def illumination(slide: Slide, preprocessor: Preprocessor, domain: Domain) -> list[float]:
     """The level and tilt of a slide's glass, of its white reference and of its dark one.
 
     The brightest pixels stand in for glass. A second, whitened fit discounts what tissue they hold.
     """
-    sample = np.concatenate([projector.spectra(own) for own in spread_bundles(slide, projector)])
+    sample = np.concatenate(
+        [preprocessor.spectra(own) for own in sampled_batches(slide, preprocessor)]
+    )
     brightness = (sample - domain.centre).mean(axis=1)
     glass = sample[brightness <= np.quantile(brightness, BRIGHTEST)].mean(axis=0) - domain.centre
-    shapes = lamp_shapes(projector.bands.axis)
+    shapes = lamp_shapes(preprocessor.bands.axis)
     fits = [(shapes, glass), (shapes @ domain.whitening, glass @ domain.whitening)]
     for reference in (slide.fields[0].white, slide.fields[0].dark):
         levels = (
@@ -55,10 +57,10 @@ def lamp_warning(lamps: Mapping[Row, list[float]]) -> list[str]:
         if min(len(inside), len(outside)) < 2:
             continue
         # Ranks cannot reach significance with a few patients, however wide the gap; t can.
-        chances = np.minimum(_t_test(inside, outside), stats.mannwhitneyu(inside, outside).pvalue)
-        alone = auc(own, features[:, chances.argmin()])
+        p_values = np.minimum(_t_test(inside, outside), stats.mannwhitneyu(inside, outside).pvalue)
+        alone = auc(own, features[:, p_values.argmin()])
         separation = max(alone, 1 - alone, auc(own, _held_out_scores(features, own, patients)))
-        if separation >= TELLING_AUC and chances.min() * len(chances) < SIGNIFICANCE:
+        if separation >= TELLING_AUC and p_values.min() * len(p_values) < SIGNIFICANCE:
             return [
                 f"The label can be told from the glass and references alone (AUC {separation:.2f})"
                 ": the lamp's level or tilt differs between the classes. The model may have learnt "

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from napari_mshan.evaluation.intervals import Estimate, auc_estimate
-from napari_mshan.evaluation.significance import chance_p
+from napari_mshan.evaluation.significance import mann_whitney_p
 
 USEFUL_AUC = 0.7
 TEST_LEVEL, VALIDATION_LEVEL = 0.025, 0.05
@@ -49,7 +49,9 @@ def pairs_of(
         )
         if estimate := auc_estimate(*test):
             pairs.append(
-                Pair(classes[first], classes[second], int(own.sum()), estimate, chance_p(*test))
+                Pair(
+                    classes[first], classes[second], int(own.sum()), estimate, mann_whitney_p(*test)
+                )
             )
     return pairs
 

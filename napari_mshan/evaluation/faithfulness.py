@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from napari_mshan.diagnosis.result import Result
-from napari_mshan.models.network import Tiles
-from napari_mshan.models.projector import Bundle, Projector
+from napari_mshan.models.bags import Instances
+from napari_mshan.models.preprocessor import FieldBatch
 
 SHARES = (0.0, 0.01, 0.03, 0.1, 0.3, 0.5, 0.75, 1.0)
 DROP_SHARE, WINDOW, RANDOM_MAPS = 0.3, 64, 4
@@ -42,9 +42,9 @@ def faithfulness(result: Result) -> Scores | None:
     components, rng = centred @ projection, np.random.default_rng(0)
 
     def confidence(changed: torch.Tensor) -> float:
-        tiles = Tiles.joined([model.network.encode_components(changed).tiles])
-        logits = model.network.slide_logits(tiles).numpy()
-        return float(model.card.decision.probabilities(logits)[target])
+        instances = Instances.padded([model.network.instances(changed)])
+        logits = model.network.slide_logits(instances).numpy()
+        return float(model.card.calibrator.probabilities(logits)[target])
 
     quiet = components[torch.from_numpy(evidence <= np.quantile(evidence, 0.1))].mean(0)
 
@@ -95,19 +95,21 @@ def _windows(result: Result) -> tuple[torch.Tensor, np.ndarray]:
     """
     assert result.evidence_maps is not None
     fields, grids = result.slide.fields, result.evidence_maps.grids
-    projector = Projector(result.model.card.optics, result.model.card.settings)
-    cell, top = int(grids[0].step) // projector.binning, result.ranking[0]
-    size = np.minimum(projector.grid_shape(fields[top]), WINDOW)
-    large = (i for i in range(len(fields)) if (size <= projector.grid_shape(fields[i])).all())
+    preprocessor = result.model.preprocessor()
+    cell, top = int(grids[0].step) // preprocessor.binning, result.ranking[0]
+    size = np.minimum(preprocessor.grid_shape(fields[top]), WINDOW)
+    large = (i for i in range(len(fields)) if (size <= preprocessor.grid_shape(fields[i])).all())
     lowest = min(large, key=lambda index: (index == top, np.quantile(grids[index].values, 0.1)))
     corners: dict[tuple[int, ...], None] = {}
     for index, values in ((top, grids[top].values), (lowest, -grids[lowest].values)):
         centre = cell * np.array(np.unravel_index(values.argmax(), values.shape))
-        corner = np.clip(centre - size // 2, 0, projector.grid_shape(fields[index]) - size)
+        corner = np.clip(centre - size // 2, 0, preprocessor.grid_shape(fields[index]) - size)
         corners[index, *corner.tolist()] = None
     absorbance, evidence = [], []
     for index, y, x in corners:
         rows, columns = y + np.arange(size[0]), x + np.arange(size[1])
-        absorbance.append(projector.absorbance(Bundle(fields[index]), rows.tolist())[0, :, columns])
+        absorbance.append(
+            preprocessor.absorbance(FieldBatch(fields[index]), rows.tolist())[0, :, columns]
+        )
         evidence.append(grids[index].values[np.ix_(rows // cell, columns // cell)])
     return torch.stack(absorbance), np.stack(evidence)

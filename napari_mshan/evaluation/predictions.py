@@ -14,7 +14,7 @@ from napari_mshan.evaluation.discrimination import Pair, pairs_of
 from napari_mshan.evaluation.metrics import NO_CALL
 from napari_mshan.io.cohort import Row
 from napari_mshan.io.tables import read_table, table_bytes
-from napari_mshan.words import TYPE_UNCERTAIN
+from napari_mshan.messages import TYPE_UNCERTAIN
 
 if TYPE_CHECKING:
     from napari_mshan.diagnosis.result import Result
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 TEXT = ("slide", "patient", "label", "split", "call", "reason", "fingerprint")
 
 
-class Entry(NamedTuple):
+class SlidePrediction(NamedTuple):
     slide: str
     patient: str
     label: str
@@ -34,8 +34,8 @@ class Entry(NamedTuple):
     probabilities: list[float] | None
 
     @classmethod
-    def of(cls, row: Row, split: str, result: Result) -> Entry:
-        chances = list(result.probabilities.values()) if result.probabilities else None
+    def of(cls, row: Row, split: str, result: Result) -> SlidePrediction:
+        probabilities = list(result.probabilities.values()) if result.probabilities else None
         return cls(
             row.slide,
             row.patient,
@@ -44,14 +44,14 @@ class Entry(NamedTuple):
             result.call or "",
             " ".join(result.reasons),
             result.slide.fingerprint,
-            chances,
+            probabilities,
         )
 
 
 @dataclass(frozen=True)
 class Predictions:
     classes: list[str]
-    entries: Sequence[Entry]
+    entries: Sequence[SlidePrediction]
 
     @property
     def labels(self) -> np.ndarray:
@@ -77,8 +77,8 @@ class Predictions:
 
     @property
     def likeliest(self) -> np.ndarray:
-        chances = self.probabilities
-        return np.where(np.isnan(chances[:, 0]), NO_CALL, chances.argmax(axis=1))
+        probabilities = self.probabilities
+        return np.where(np.isnan(probabilities[:, 0]), NO_CALL, probabilities.argmax(axis=1))
 
     @property
     def patients(self) -> np.ndarray:
@@ -110,6 +110,8 @@ class Predictions:
     def read(cls, path: Path, classes: list[str]) -> Predictions:
         entries = []
         for row in read_table(path):
-            chances = [float(cell) for name in classes if (cell := row[f"p({name})"])]
-            entries.append(Entry._make([*(row[name] for name in TEXT), chances or None]))
+            probabilities = [float(cell) for name in classes if (cell := row[f"p({name})"])]
+            entries.append(
+                SlidePrediction._make([*(row[name] for name in TEXT), probabilities or None])
+            )
         return cls(classes, entries)

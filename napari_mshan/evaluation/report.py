@@ -8,24 +8,24 @@ from typing import Any
 from jinja2 import Environment, PackageLoader
 from matplotlib.figure import Figure
 
-from napari_mshan.evaluation import figures, wording
+from napari_mshan.evaluation import formatting, plots
+from napari_mshan.evaluation.evaluator import Evaluator
 from napari_mshan.evaluation.faithfulness import mean_faithfulness
 from napari_mshan.evaluation.predictions import Predictions
 from napari_mshan.evaluation.summary import cautions, held_out_metrics
-from napari_mshan.evaluation.tester import Tester
 from napari_mshan.io.outputs import write_outputs
 from napari_mshan.io.tables import read_table
-from napari_mshan.models.decision import CLOSE
+from napari_mshan.messages import UNVALIDATED
+from napari_mshan.models.calibrator import CLOSE
 from napari_mshan.models.model import Model
 from napari_mshan.runs import FORMAT_VERSION, Run
-from napari_mshan.words import UNVALIDATED
 
 
 def write_report(
     run: Run,
     predictions: Predictions,
     model: Model,
-    tester: Tester,
+    evaluator: Evaluator,
     *,
     simulated: bool,
     warnings: Sequence[str],
@@ -34,10 +34,10 @@ def write_report(
     """`warnings` open the page; `facts` describe the cohort and the method."""
     main, card = predictions.headline(), model.card
     promise = {
-        "asked": card.settings.sensitivity,
-        "attained": card.decision.sensitivity,
-        "threshold": card.decision.negative_below,
-        "capped": card.decision.negative_below == CLOSE[0],
+        "asked": card.settings.calibration.sensitivity,
+        "attained": card.calibrator.sensitivity,
+        "threshold": card.calibrator.negative_below,
+        "capped": card.calibrator.negative_below == CLOSE[0],
     }
     every_warning = [*[UNVALIDATED] * (not card.validated), *warnings, *card.warnings]
     metrics: dict[str, Any] = {
@@ -48,19 +48,19 @@ def write_report(
         "sensitivity": promise if card.validated else None,
         **held_out_metrics(predictions),
         "parameters": sum(part.numel() for part in model.network.parameters()),
-        "seconds_per_slide": tester.seconds_per_slide,
-        "faithfulness": mean_faithfulness(tester.explained),
+        "seconds_per_slide": evaluator.seconds_per_slide,
+        "faithfulness": mean_faithfulness(evaluator.explained),
     }
     page = render(
         "report.html",
         name=run.folder.resolve().name,
         metrics=metrics,
-        decisions=wording.decisions(metrics),
-        sections=wording.sections(metrics),
+        decisions=formatting.decisions(metrics),
+        sections=formatting.sections(metrics),
         plots=as_png(_plots(run, main)),
         facts=facts,
         card=card,
-        faithfulness=wording.faithfulness_table(metrics["faithfulness"]),
+        faithfulness=formatting.faithfulness_table(metrics["faithfulness"]),
         predictions=predictions,
         versions=run.read_record()["versions"] if run.record.exists() else {},
     )
@@ -79,18 +79,18 @@ def render(page: str, **content: Any) -> str:
 
 def as_png(figure: Figure) -> str:
     """For a data URL, so that the page is one file that fetches nothing."""
-    return base64.b64encode(figures.to_bytes(figure, "png", 100)).decode()
+    return base64.b64encode(plots.to_bytes(figure, "png", 100)).decode()
 
 
 def _plots(run: Run, predictions: Predictions) -> Figure:
     figure = Figure((9, 7.5), layout="constrained")
     roc, confusion, calibration, curves = figure.subplots(2, 2).flat
-    positive, chances = predictions.labels > 0, 1 - predictions.probabilities[:, 0]
-    figures.roc(roc, positive, chances)
-    figures.confusion(confusion, predictions.labels, predictions.calls, predictions.classes)
-    figures.calibration(calibration, positive, chances)
+    positive, probabilities = predictions.labels > 0, 1 - predictions.probabilities[:, 0]
+    plots.roc(roc, positive, probabilities)
+    plots.confusion(confusion, predictions.labels, predictions.calls, predictions.classes)
+    plots.calibration(calibration, positive, probabilities)
     if run.history.exists():
-        figures.learning_curves(curves, read_table(run.history))
+        plots.learning_curves(curves, read_table(run.history))
     else:
         curves.remove()
     return figure

@@ -4,23 +4,22 @@ import hashlib
 from dataclasses import replace
 from pathlib import Path
 
-from napari_mshan.diagnosis.screening import mismatched, unreadable
+from napari_mshan.diagnosis.compatibility import acquisition_mismatches, cannot_run
 from napari_mshan.errors import InputError
 from napari_mshan.evaluation.confounds import batch_warning, illumination, lamp_warning
+from napari_mshan.evaluation.evaluator import Evaluator
 from napari_mshan.evaluation.predictions import Predictions
 from napari_mshan.evaluation.report import report_files, write_report
-from napari_mshan.evaluation.tester import Tester
 from napari_mshan.io.cohort import read_cohort
 from napari_mshan.io.labels import class_key, meaning
 from napari_mshan.io.outputs import check_outputs
 from napari_mshan.io.patients import patient_key
 from napari_mshan.io.slide import StrPath
 from napari_mshan.io.tables import read_table
+from napari_mshan.messages import listed
 from napari_mshan.models.model import load_model
-from napari_mshan.models.projector import Projector
-from napari_mshan.progress import Progress, counted, silent
+from napari_mshan.progress import Progress, silent, with_progress
 from napari_mshan.runs import Run
-from napari_mshan.words import listed
 
 
 def evaluate(
@@ -60,15 +59,17 @@ def evaluate(
     if problems:
         raise table.refusal(problems)
 
-    optics = model.card.optics
+    acquisition = model.card.acquisition
     readable = {
-        row: slide.at(optics.pixel_size)
+        row: slide.at(acquisition.pixel_size)
         for row, slide in opened.items()
-        if not unreadable(slide, optics)
+        if not cannot_run(slide, acquisition)
     }
     opened |= readable
     seen = [
-        r for r in counted(list(opened), "Comparing fields", progress) if model.has_seen(opened[r])
+        r
+        for r in with_progress(list(opened), "Comparing fields", progress)
+        if model.has_seen(opened[r])
     ]
     unseen = {
         replace(row, label=str(classes[row])): opened[row] for row in opened if row not in seen
@@ -86,22 +87,25 @@ def evaluate(
             f"{len(shared)} patients have the identifier of a training patient ({listed(shared)}). "
             "If they are the same people, these figures are too good."
         )
-    tester, projector = Tester(model, device), Projector(optics, model.card.settings)
+    evaluator, preprocessor = (
+        Evaluator(model, device),
+        model.preprocessor(),
+    )
     entries = [
-        tester.test(row, unseen[row])
-        for row in counted(list(unseen), "Diagnosing slides", progress)
+        evaluator.test(row, unseen[row])
+        for row in with_progress(list(unseen), "Diagnosing slides", progress)
     ]
     lamps = {
-        row: illumination(slide, projector, model.domain)
+        row: illumination(slide, preprocessor, model.domain)
         for row, slide in unseen.items()
-        if not (unreadable(slide, optics) or mismatched(slide, optics))
+        if not (cannot_run(slide, acquisition) or acquisition_mismatches(slide, acquisition))
     }
     warnings += batch_warning(list(unseen)) + lamp_warning(lamps)
     write_report(
         target,
         Predictions(model.classes, entries),
         model,
-        tester,
+        evaluator,
         simulated=any(slide.simulated for slide in opened.values()),
         warnings=warnings,
         facts=[

@@ -13,7 +13,7 @@ def patient_means(values: np.ndarray, patients: Patients) -> np.ndarray:
     return (by_patient(values, patients).T / counts).T
 
 
-def chance_p(positive: np.ndarray, scores: np.ndarray, patients: Patients) -> float:
+def mann_whitney_p(positive: np.ndarray, scores: np.ndarray, patients: Patients) -> float:
     """A one-sided Mann-Whitney test of each patient's mean score in each class."""
     sides = (side & ~np.isnan(scores) for side in (positive, ~positive))
     hits, misses = (patient_means(scores[own], np.asarray(patients)[own]) for own in sides)

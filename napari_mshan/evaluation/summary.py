@@ -58,9 +58,9 @@ def cautions(predictions: Predictions) -> list[str]:
         return [
             "The slides with a probability do not cover both kinds of class, so there is no AUC."
         ]
-    chances, named = predictions.probabilities, len(predictions.classes) > 2
+    probabilities, named = predictions.probabilities, len(predictions.classes) > 2
     found = [pair.caution(predictions.kind, TEST_LEVEL, named=named) for pair in predictions.pairs]
-    if np.ptp(chances[~np.isnan(chances[:, 0])], axis=0).max() < 1e-4:
+    if np.ptp(probabilities[~np.isnan(probabilities[:, 0])], axis=0).max() < 1e-4:
         found.append("The model gives every slide the same answer: training found nothing to use.")
     return list(filter(None, found))
 

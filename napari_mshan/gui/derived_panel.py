@@ -9,16 +9,16 @@ from napari_mshan.errors import InputError
 from napari_mshan.gui import layers
 from napari_mshan.gui.regions import drawn_regions, pinned_points
 from napari_mshan.gui.session import Session
-from napari_mshan.gui.tasks import Runner
+from napari_mshan.gui.tasks import TaskRunner
 from napari_mshan.gui.widgets import WARNING, Bar, Panel, Text, button, row
 from napari_mshan.progress import Progress
-from napari_mshan.spectra.measuring import Spectrometer
+from napari_mshan.spectra.measuring import SpectrumReader
 
 
 class DerivedPanel(Panel):
     def __init__(self, session: Session) -> None:
         super().__init__()
-        self.session, self.runner = session, Runner(self)
+        self.session, self.runner = session, TaskRunner(self)
         self.rgb, self.ratio = [QComboBox() for _ in range(3)], [QComboBox() for _ in range(2)]
         for box in self.rgb:
             box.activated.connect(self.recolour)
@@ -59,7 +59,7 @@ class DerivedPanel(Panel):
 
         def show(found: layers.LayerData) -> None:
             for layer in stage.layers(layers.COLOUR):
-                layer.data, layer.metadata["sheet"] = found[0], found[1]["metadata"]["sheet"]
+                layer.data, layer.metadata["image"] = found[0], found[1]["metadata"]["image"]
             stage.show_only(layers.COLOUR, layers.PICTURES)
 
         if display := self.session.display:
@@ -67,7 +67,7 @@ class DerivedPanel(Panel):
                 lambda _: layers.image_layer(display, layers.COLOUR, display.rgb(bands)), show
             )
 
-    def _add(self, compute: Callable[[Spectrometer, Progress], dict[str, np.ndarray]]) -> None:
+    def _add(self, compute: Callable[[SpectrumReader, Progress], dict[str, np.ndarray]]) -> None:
         def show(found: list[layers.LayerData]) -> Iterator[None]:
             for data in reversed(found):
                 self.session.stage.add_picture(data)
@@ -78,7 +78,7 @@ class DerivedPanel(Panel):
             self.runner.start(
                 lambda progress: [
                     layers.picture_layer(display, *own)
-                    for own in compute(Spectrometer(display), progress).items()
+                    for own in compute(SpectrumReader(display), progress).items()
                 ],
                 show,
             )
@@ -86,13 +86,13 @@ class DerivedPanel(Panel):
     def _ratio(self) -> None:
         name = " / ".join(box.currentText() for box in self.ratio)
         upper, lower = (box.currentIndex() for box in self.ratio)
-        self._add(lambda meter, _: {name: meter.ratio(upper, lower)})
+        self._add(lambda spectrum_reader, _: {name: spectrum_reader.ratio(upper, lower)})
 
     def _components(self) -> None:
         self._add(
-            lambda meter, progress: {
+            lambda spectrum_reader, progress: {
                 f"Component {n}": own
-                for n, own in enumerate(meter.principal_components(progress), 1)
+                for n, own in enumerate(spectrum_reader.principal_components(progress), 1)
             }
         )
 
@@ -100,12 +100,16 @@ class DerivedPanel(Panel):
         stage, slide = self.session.stage, self.session.slide
         points, regions = pinned_points(stage), drawn_regions(stage, slide.shape) if slide else []
 
-        def compute(meter: Spectrometer, progress: Progress) -> dict[str, np.ndarray]:
-            reference = meter.at(points[-1][0], points[-1][1], None) if points else None
-            if reference is None and regions and (found := meter.over(regions[-1].mask(), None)):
+        def compute(spectrum_reader: SpectrumReader, progress: Progress) -> dict[str, np.ndarray]:
+            reference = spectrum_reader.at(points[-1][0], points[-1][1], None) if points else None
+            if (
+                reference is None
+                and regions
+                and (found := spectrum_reader.over(regions[-1].mask(), None))
+            ):
                 reference = found[0]
             if reference is None:
                 raise InputError("Pin a point or draw a region on the tissue, to compare with.")
-            return {"Spectral angle (degrees)": meter.angles(reference, progress)}
+            return {"Spectral angle (degrees)": spectrum_reader.angles(reference, progress)}
 
         self._add(compute)

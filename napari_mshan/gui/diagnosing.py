@@ -44,8 +44,8 @@ def explain(
         return []
     _ = result.band_attention
     overlays = [
-        layers.overlay_layer(display, layers.ATTENTION, result.attention_maps.sheet),
-        layers.overlay_layer(display, layers.EVIDENCE, result.evidence_maps.sheet),
+        layers.overlay_layer(display, layers.ATTENTION, result.attention_maps.image),
+        layers.overlay_layer(display, layers.EVIDENCE, result.evidence_maps.image),
     ]
     if other := rival(result, others):
         overlays.insert(

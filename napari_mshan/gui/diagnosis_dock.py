@@ -13,7 +13,7 @@ from napari_mshan.gui.layers import LayerData
 from napari_mshan.gui.model_box import ModelBox
 from napari_mshan.gui.result_panel import ResultPanel
 from napari_mshan.gui.slide_panel import SlidePanel
-from napari_mshan.gui.tasks import Runner
+from napari_mshan.gui.tasks import TaskRunner
 from napari_mshan.gui.widgets import WARNING, Bar, Dock, Text, button, column, device_box, row
 from napari_mshan.io.inputs import has_changed
 from napari_mshan.progress import Progress
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 class DiagnosisDock(Dock):
     def __init__(self, napari_viewer: Viewer) -> None:
         super().__init__(napari_viewer)
-        session, self.runner = self.session, Runner(self)
+        session, self.runner = self.session, TaskRunner(self)
         self.slide_panel, self.result_panel = SlidePanel(session), ResultPanel(session)
         self.model = ModelBox(self)
         self.device = device_box()
@@ -37,7 +37,7 @@ class DiagnosisDock(Dock):
         self.bar, self.message = Bar(), Text(style=WARNING)
         self.show_invalid = QCheckBox("Show the maps anyway, marked as not valid")
         self.show_invalid.clicked.connect(self._show_invalid)
-        self.way_on = column(
+        self.next_steps = column(
             Text("A model trained on slides like this one can make a call."),
             row(
                 button("Open a model file", self.model.browse),
@@ -54,7 +54,7 @@ class DiagnosisDock(Dock):
             self.bar,
             self.message,
             self.result_panel,
-            self.way_on,
+            self.next_steps,
         )
         self.setAcceptDrops(True)
 
@@ -138,7 +138,7 @@ class DiagnosisDock(Dock):
     def _on_result(self) -> None:
         result, explained = self.session.result, self.session.explained
         self.result_panel.refresh()
-        self.way_on.setVisible(result is not None and not result.valid)
+        self.next_steps.setVisible(result is not None and not result.valid)
         self.show_invalid.setVisible(result is not None and result.attention_maps is not None)
         self.show_invalid.setChecked(explained)
 

@@ -5,7 +5,7 @@ from qtpy.QtCore import QSize, Qt
 from qtpy.QtGui import QIcon, QImage, QPixmap
 from qtpy.QtWidgets import QListView, QListWidget, QSlider
 
-from napari_mshan.gui.tasks import Runner
+from napari_mshan.gui.tasks import TaskRunner
 from napari_mshan.gui.tour import NEXT_KEY, PREVIOUS_KEY, HotspotTour
 from napari_mshan.gui.widgets import Panel, Text, row
 
@@ -16,7 +16,7 @@ class HotspotPanel(Panel):
     def __init__(self, tour: HotspotTour) -> None:
         super().__init__()
         self.tour, self.title, self.list = tour, Text(), QListWidget()
-        self.runner = Runner(self)
+        self.runner = TaskRunner(self)
         self.list.setViewMode(QListView.ViewMode.IconMode)
         self.list.setWrapping(False)
         self.list.setMovement(QListView.Movement.Static)

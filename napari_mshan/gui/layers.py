@@ -9,7 +9,7 @@ from napari_mshan.gui.pyramid import pyramid
 from napari_mshan.io.slide import Slide
 from napari_mshan.review.overview import EVIDENCE_COLOURS, EVIDENCE_LIMITS
 from napari_mshan.spectra.display import Display, contrast_limits
-from napari_mshan.spectra.sheet import Sheet
+from napari_mshan.spectra.lazy_image import LazyImage
 
 LayerData = tuple[Any, dict[str, Any], str]
 
@@ -50,11 +50,11 @@ def scaled(pixel_size: float | None, dimensions: int) -> dict[str, tuple]:
     return {"scale": (1.0, size, size)[-dimensions:], "units": ("pixel", unit, unit)[-dimensions:]}
 
 
-def image_layer(display: Display, role: str, sheet: Sheet, **options: Any) -> LayerData:
-    levels = pyramid(sheet, stack=role == BANDS)
+def image_layer(display: Display, role: str, image: LazyImage, **options: Any) -> LayerData:
+    levels = pyramid(image, stack=role == BANDS)
     options |= {"rgb": role == COLOUR, "multiscale": isinstance(levels, list)}
     data = placed(display, role, 3 if role == BANDS else 2, **options)
-    data["metadata"]["sheet"] = sheet
+    data["metadata"]["image"] = image
     return levels, data, "image"
 
 
@@ -93,12 +93,12 @@ def picture_layer(display: Display, name: str, picture: np.ndarray) -> LayerData
     return picture, placed(display, DERIVED, name=name, contrast_limits=limits), "image"
 
 
-def overlay_layer(display: Display, role: str, sheet: Sheet) -> LayerData:
+def overlay_layer(display: Display, role: str, image: LazyImage) -> LayerData:
     colours, limits = STYLES[role]
     return image_layer(
         display,
         role,
-        sheet,
+        image,
         colormap={"colors": colours, "name": f"mshan {role.lower()}"},
         contrast_limits=limits,
         opacity=0.6,

@@ -39,11 +39,11 @@ def _read(opening: Callable[[Progress], Slide]) -> list[LayerData]:
     from qtpy.QtCore import QEventLoop
 
     from napari_mshan.gui.session import session_of
-    from napari_mshan.gui.tasks import Runner
+    from napari_mshan.gui.tasks import TaskRunner
 
     session_of(viewer).opener.cancel()
     found: list[LayerData] = []
-    runner, loop = Runner(), QEventLoop()
+    runner, loop = TaskRunner(), QEventLoop()
     with activity(desc="Opening the slide") as bar:
 
         def advance(stage: str, done: int, total: int) -> None:

@@ -10,7 +10,7 @@ from scipy import ndimage
 from skimage.draw import polygon2mask
 
 from napari_mshan.gui import layers
-from napari_mshan.gui.stage import Stage
+from napari_mshan.gui.layer_manager import LayerManager
 
 MOST = 8
 
@@ -21,7 +21,7 @@ class Region(NamedTuple):
     """Made off the GUI thread, from a copy of the drawing."""
 
 
-def drawings(stage: Stage) -> list[Layer]:
+def drawings(stage: LayerManager) -> list[Layer]:
     kinds = (Points, Shapes, Labels)
     return [
         own
@@ -30,7 +30,7 @@ def drawings(stage: Stage) -> list[Layer]:
     ]
 
 
-def pinned_points(stage: Stage) -> list[np.ndarray]:
+def pinned_points(stage: LayerManager) -> list[np.ndarray]:
     """The latest few."""
     own = (layer for layer in drawings(stage) if isinstance(layer, Points))
     return [
@@ -38,7 +38,7 @@ def pinned_points(stage: Stage) -> list[np.ndarray]:
     ][-MOST:]
 
 
-def drawn_regions(stage: Stage, shape: tuple[int, int]) -> list[Region]:
+def drawn_regions(stage: LayerManager, shape: tuple[int, int]) -> list[Region]:
     found = []
     for layer in drawings(stage):
         if isinstance(layer, Shapes):

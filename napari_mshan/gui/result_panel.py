@@ -6,13 +6,13 @@ from qtpy.QtWidgets import QButtonGroup, QListWidget, QRadioButton
 from scipy.special import expit
 
 from napari_mshan.diagnosis.disagreement import disagreement, rival
-from napari_mshan.evaluation.figures import band_attention
+from napari_mshan.evaluation.plots import band_attention
 from napari_mshan.gui import layers
 from napari_mshan.gui.hotspot_panel import HotspotPanel
 from napari_mshan.gui.plot import Plot
 from napari_mshan.gui.session import Session
 from napari_mshan.gui.widgets import WARNING, Panel, Text, column, row
-from napari_mshan.words import percent
+from napari_mshan.messages import percent
 
 MOST_RANKED = 200
 CHOICES = {
@@ -85,7 +85,7 @@ class ResultPanel(Panel):
             self.ranking.addItem(result.slide.fields[index].name + chance)
         if result.slide.scan:
             return
-        bands = result.model.card.optics.bands
+        bands = result.model.card.acquisition.bands
         self.spectrum.plot(
             partial(
                 band_attention,

@@ -11,9 +11,9 @@ import pint
 from qtpy.QtCore import QObject, Signal
 
 from napari_mshan.gui import layers
+from napari_mshan.gui.layer_manager import LayerManager
 from napari_mshan.gui.layers import LayerData
-from napari_mshan.gui.stage import Stage
-from napari_mshan.gui.tasks import Runner
+from napari_mshan.gui.tasks import TaskRunner
 from napari_mshan.gui.tour import HotspotTour
 from napari_mshan.io.slide import Slide, StrPath, open_slide
 from napari_mshan.progress import Progress
@@ -47,7 +47,7 @@ class Session(QObject):
     def __init__(self, viewer: Viewer) -> None:
         super().__init__()
         self.viewer = weakref.proxy(viewer)
-        self.stage, self.opener = Stage(self.viewer, self), Runner(self)
+        self.stage, self.opener = LayerManager(self.viewer, self), TaskRunner(self)
         self.tour = HotspotTour(self.stage, self)
         self.display: Display | None = None
         self.slide: Slide | None = None

@@ -9,7 +9,7 @@ from superqt import QCollapsible
 
 from napari_mshan.gui import layers
 from napari_mshan.gui.session import Session
-from napari_mshan.gui.tasks import Runner
+from napari_mshan.gui.tasks import TaskRunner
 from napari_mshan.gui.widgets import WARNING, Panel, Text, button, column, row
 from napari_mshan.spectra.description import describe
 from napari_mshan.spectra.quality import quality_findings
@@ -25,7 +25,7 @@ HINTS = {
 class SlidePanel(Panel):
     def __init__(self, session: Session) -> None:
         super().__init__()
-        self.session, self.checker = session, Runner(self)
+        self.session, self.checker = session, TaskRunner(self)
         self.open_slide = button("Open slide", self._choose_folder, "A folder of fields")
         self.open_cube = button("Open file", self._choose_file, "One cube, or a whole-slide scan")
         self.about, self.quality = Text(), Text(style=WARNING)

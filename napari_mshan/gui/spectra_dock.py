@@ -10,15 +10,15 @@ from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QComboBox, QFileDialog
 
 from napari_mshan.errors import InputError
-from napari_mshan.evaluation.figures import Curve
+from napari_mshan.evaluation.plots import Curve
 from napari_mshan.gui import layers
 from napari_mshan.gui.derived_panel import DerivedPanel
 from napari_mshan.gui.regions import Region, drawings, drawn_regions, pinned_points
 from napari_mshan.gui.spectra_plot import Attention, SpectraPlot
-from napari_mshan.gui.tasks import Runner
+from napari_mshan.gui.tasks import TaskRunner
 from napari_mshan.gui.widgets import WARNING, Dock, Text, button, column, row
-from napari_mshan.progress import Progress, counted
-from napari_mshan.spectra.measuring import Scale, Spectrometer
+from napari_mshan.progress import Progress, with_progress
+from napari_mshan.spectra.measuring import Scale, SpectrumReader
 from napari_mshan.spectra.resampling import Bands
 
 if TYPE_CHECKING:
@@ -32,8 +32,8 @@ WHOLE, DRAWN = "the whole slide", "the drawn regions"
 class SpectraDock(Dock):
     def __init__(self, napari_viewer: Viewer) -> None:
         super().__init__(napari_viewer)
-        session, self.runner = self.session, Runner(self)
-        self.meter: Spectrometer | None = None
+        session, self.runner = self.session, TaskRunner(self)
+        self.spectrum_reader: SpectrumReader | None = None
         self.plot = SpectraPlot(session.viewer)
         self.hint = Text()
         self.message, self.cautions = Text(style=WARNING), Text(style=WARNING)
@@ -82,31 +82,31 @@ class SpectraDock(Dock):
         self._changed()
 
     def measure(self) -> None:
-        meter, session = self.meter, self.session
-        if not (meter and self.isVisible()):
+        spectrum_reader, session = self.spectrum_reader, self.session
+        if not (spectrum_reader and self.isVisible()):
             return
         scale: Scale = self.scale.currentText()
         points = pinned_points(session.stage)
-        regions = drawn_regions(session.stage, meter.display.slide.shape)
+        regions = drawn_regions(session.stage, spectrum_reader.display.slide.shape)
         result = session.result if session.explained else None
         scope = (self.scope.currentIndex(), self.scope.currentText())
 
         def job(progress: Progress) -> tuple[list[Curve], tuple[float, float], Attention | None]:
-            spectra = ((f"({x:.0f}, {y:.0f})", meter.at(y, x, scale)) for y, x in points)
+            spectra = ((f"({x:.0f}, {y:.0f})", spectrum_reader.at(y, x, scale)) for y, x in points)
             curves: list[Curve] = [
-                (name, meter.axis, own, None) for name, own in spectra if own is not None
+                (name, spectrum_reader.axis, own, None) for name, own in spectra if own is not None
             ]
-            for region in counted(regions, "Measuring", progress):
-                if found := meter.over(region.mask(), scale):
-                    curves.append((region.name, meter.axis, *found))
+            for region in with_progress(regions, "Measuring", progress):
+                if found := spectrum_reader.over(region.mask(), scale):
+                    curves.append((region.name, spectrum_reader.axis, *found))
             return (
                 curves,
-                meter.limits(scale),
+                spectrum_reader.limits(scale),
                 _attention(result, *scope, regions) if result else None,
             )
 
         def show(found: tuple[list[Curve], tuple[float, float], Attention | None]) -> None:
-            bands = Bands(meter.display.count, meter.display.wavelengths)
+            bands = Bands(spectrum_reader.display.count, spectrum_reader.display.wavelengths)
             self.plot.show_spectra(bands, found[0], scale.capitalize(), *found[1:])
             self._mark()
 
@@ -123,7 +123,7 @@ class SpectraDock(Dock):
             self._changed()
 
     def _stop(self) -> None:
-        self.meter = None
+        self.spectrum_reader = None
         for runner in (self.runner, self.derived.runner):
             runner.cancel()
 
@@ -131,23 +131,25 @@ class SpectraDock(Dock):
         display, chosen = self.session.display, self.scale.currentText()
         self.runner.cancel()
         self.plot.clear()
-        self.meter = Spectrometer(display) if display and not display.slide.scan else None
+        self.spectrum_reader = (
+            SpectrumReader(display) if display and not display.slide.scan else None
+        )
         self.hint.say(
             "Point at the tissue for its spectrum. Click the plot to see a band."
-            if self.meter
+            if self.spectrum_reader
             else "A colour scan has no spectra."
             if display
             else "Open a slide first."
         )
-        self.controls.setVisible(self.meter is not None)
+        self.controls.setVisible(self.spectrum_reader is not None)
         self.scale.clear()
-        self.scale.addItems(self.meter.scales if self.meter else [])
+        self.scale.addItems(self.spectrum_reader.scales if self.spectrum_reader else [])
         self.scale.setCurrentText(chosen)
         self.derived.refresh()
         self._changed()
 
     def _on_result(self) -> None:
-        result = self.session.result if self.session.explained and self.meter else None
+        result = self.session.result if self.session.explained and self.spectrum_reader else None
         self.runner.cancel()
         if self.plot.attention:  # it belongs to the last result
             self.plot.clear()
@@ -160,20 +162,20 @@ class SpectraDock(Dock):
         self._changed()
 
     def _hover(self) -> None:
-        if self.meter and self.isVisible():
+        if self.spectrum_reader and self.isVisible():
             y, x = self.session.stage.to_mosaic(self.session.viewer.cursor.position)
             try:
-                self.plot.hover(self.meter.at(y, x, self.scale.currentText()))
+                self.plot.hover(self.spectrum_reader.at(y, x, self.scale.currentText()))
             except InputError as error:
                 self.message.say(str(error))
 
     def _mark(self) -> None:
-        if self.meter:
-            self.plot.mark(self.meter.axis[self.session.band])
+        if self.spectrum_reader:
+            self.plot.mark(self.spectrum_reader.axis[self.session.band])
 
     def _go_to(self, position: float) -> None:
-        if self.meter:
-            self.session.show_band(int(np.abs(self.meter.axis - position).argmin()))
+        if self.spectrum_reader:
+            self.session.show_band(int(np.abs(self.spectrum_reader.axis - position).argmin()))
 
     def _draw(self, role: str) -> None:
         if self.session.display:
@@ -208,5 +210,5 @@ def _attention(result: Result, index: int, name: str, regions: list[Region]) -> 
     return (
         None
         if weights is None
-        else (result.model.card.optics.bands, weights, title.replace("$", r"\$"))
+        else (result.model.card.acquisition.bands, weights, title.replace("$", r"\$"))
     )

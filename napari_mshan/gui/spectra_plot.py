@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from qtpy.QtCore import Signal
 
-from napari_mshan.evaluation import figures
+from napari_mshan.evaluation import plots
 from napari_mshan.gui.plot import Plot
 from napari_mshan.io.tables import write_table
 from napari_mshan.io.writing import replacing
@@ -26,7 +26,7 @@ class SpectraPlot(Plot):
 
     def __init__(self, viewer: Viewer) -> None:
         super().__init__(viewer, 300)
-        self.curves: Sequence[figures.Curve] = []
+        self.curves: Sequence[plots.Curve] = []
         self.attention: Attention | None = None
         self.live: Any = None
         self.marker: Any = None
@@ -38,7 +38,7 @@ class SpectraPlot(Plot):
     def show_spectra(
         self,
         bands: Bands,
-        curves: Sequence[figures.Curve],
+        curves: Sequence[plots.Curve],
         unit: str,
         limits: tuple[float, float],
         attention: Attention | None,
@@ -52,16 +52,16 @@ class SpectraPlot(Plot):
             sharex=True,
             squeeze=False,
         ).flat
-        figures.spectra(top, curves, unit)
+        plots.spectra(top, curves, unit)
         (self.live,) = top.plot(
             bands.axis, np.full(bands.count, np.nan), color="#e040a0", animated=True
         )
         self.marker = top.axvline(bands.axis[0], color="grey", linestyle=":", animated=True)
         if attention:
-            figures.band_attention(below[0], *attention)
+            plots.band_attention(below[0], *attention)
             below[0].set_yticks([])
         top.set(ylim=limits, xlim=(bands.axis[0] - 0.5, bands.axis[-1] + 0.5))
-        [top, *below][-1].set_xlabel(figures.band_axis_name(bands))
+        [top, *below][-1].set_xlabel(plots.band_axis_name(bands))
         self.restyle()
         self.show()
 

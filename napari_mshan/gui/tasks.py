@@ -16,7 +16,7 @@ class Cancelled(Exception):
     """Raised inside a job, by its progress callback."""
 
 
-class Runner(QObject):
+class TaskRunner(QObject):
     """Runs one job at a time. A new job cancels the last, whose answer is then dropped."""
 
     progressed = Signal(str, int, int)

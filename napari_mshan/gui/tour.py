@@ -11,8 +11,8 @@ from scipy.special import logit
 
 from napari_mshan.diagnosis.hotspots import Hotspot
 from napari_mshan.gui import layers
-from napari_mshan.gui.stage import Stage
-from napari_mshan.progress import Progress, counted
+from napari_mshan.gui.layer_manager import LayerManager
+from napari_mshan.progress import Progress, with_progress
 from napari_mshan.review.overview import frame, thumbnail
 from napari_mshan.spectra.display import Display
 
@@ -27,7 +27,7 @@ class HotspotTour(QObject):
     changed = Signal()
     moved = Signal(int)
 
-    def __init__(self, stage: Stage, parent: QObject) -> None:
+    def __init__(self, stage: LayerManager, parent: QObject) -> None:
         super().__init__(parent)
         self.stage = stage
         self.spots: list[Hotspot] = []
@@ -85,7 +85,8 @@ class HotspotTour(QObject):
         spots, shown, colour = self.spots, self._shown, self.stage.layers(layers.COLOUR)
         if not (shown and colour):
             return lambda _: []
-        slide, rgb = shown[0].slide, colour[0].metadata["sheet"]
+        slide, rgb = shown[0].slide, colour[0].metadata["image"]
         return lambda progress: [
-            thumbnail(slide, rgb, spot, side) for spot in counted(spots, "Thumbnails", progress)
+            thumbnail(slide, rgb, spot, side)
+            for spot in with_progress(spots, "Thumbnails", progress)
         ]

@@ -13,18 +13,18 @@ from qtpy.QtWidgets import QFileDialog, QLineEdit, QMessageBox
 from superqt import QCollapsible
 
 from napari_mshan.errors import InputError
-from napari_mshan.evaluation.figures import learning_curves
-from napari_mshan.evaluation.wording import decisions, sections
+from napari_mshan.evaluation.formatting import decisions, sections
+from napari_mshan.evaluation.plots import learning_curves
 from napari_mshan.gui.plot import Plot
 from napari_mshan.gui.settings_form import SettingsForm
-from napari_mshan.gui.tasks import Runner
-from napari_mshan.gui.trainer import Trainer
+from napari_mshan.gui.tasks import TaskRunner
+from napari_mshan.gui.training_process import TrainingProcess
 from napari_mshan.gui.widgets import WARNING, Bar, Dock, Text, button, device_box, row
 from napari_mshan.io.discovery import Discovery, Folders, UnclearFolders, draft_cohort
 from napari_mshan.io.tables import read_table
 from napari_mshan.runs import Run
-from napari_mshan.settings import make_settings
-from napari_mshan.training.study import Study, prepare
+from napari_mshan.settings.resolution import resolve
+from napari_mshan.training.validated_cohort import ValidatedCohort, prepare
 
 if TYPE_CHECKING:
     from napari import Viewer
@@ -33,13 +33,17 @@ if TYPE_CHECKING:
 class TrainDock(Dock):
     def __init__(self, napari_viewer: Viewer) -> None:
         super().__init__(napari_viewer)
-        self.checker, self.trainer, self.form = Runner(self), Trainer(self), SettingsForm()
+        self.checker, self.process, self.form = (
+            TaskRunner(self),
+            TrainingProcess(self),
+            SettingsForm(),
+        )
         self.cohort, self.out = QLineEdit(), QLineEdit()
         self.cohort.setPlaceholderText("a table of slides, patients and labels")
         self.summary, self.problems = Text(), Text(style=WARNING)
         self.device = device_box()
         self.start = button("Start training", self._start)
-        self.stop = button("Stop", self.trainer.stop)
+        self.stop = button("Stop", self.process.stop)
         self.bar, self.status, self.warnings = Bar(), Text(), Text(style=WARNING)
         self.curves = Plot(self.session.viewer, 160)
         self.report = button("Open the report", self._open_report)
@@ -82,10 +86,10 @@ class TrainDock(Dock):
         self.checker.failed.connect(self.problems.say)
         self.checker.busy_changed.connect(self.bar.set_busy)
         self.checker.progressed.connect(self.bar.advance)
-        self.trainer.progressed.connect(self._on_progress)
-        self.trainer.ended.connect(self._on_end)
+        self.process.progressed.connect(self._on_progress)
+        self.process.ended.connect(self._on_end)
         self.follow(self.session.viewer.events.theme, self.curves.restyle)
-        self.closed.connect(self.trainer.stop)
+        self.closed.connect(self.process.stop)
         self.closed.connect(self.checker.cancel)
         self._refresh()
 
@@ -104,10 +108,10 @@ class TrainDock(Dock):
         self.summary.say()
         self.problems.say()
         self.checker.start(
-            lambda progress: prepare(table, make_settings(**options), progress), self._on_checked
+            lambda progress: prepare(table, resolve(options), progress), self._on_checked
         )
 
-    def _on_checked(self, study: Study) -> None:
+    def _on_checked(self, study: ValidatedCohort) -> None:
         self.summary.say(*study.summary())
         self.problems.say(*study.separation.warnings)
 
@@ -115,7 +119,7 @@ class TrainDock(Dock):
         return self.run.record.exists() and not self.run.report.exists()
 
     def _refresh(self) -> None:
-        running = self.trainer.running
+        running = self.process.running
         for part in (*self.inputs, self.device):
             part.setEnabled(not running)
         self.start.setText("Resume" if self._resumable() and not running else "Start training")
@@ -133,7 +137,7 @@ class TrainDock(Dock):
             elif not (cohort and self.out.text().strip()):
                 raise InputError("Choose a cohort table and a run folder first.")
             else:
-                make_settings(**options)
+                resolve(options)
         except InputError as error:
             self.warnings.say(str(error))
             return
@@ -141,14 +145,14 @@ class TrainDock(Dock):
         self.status.say("Starting")
         self.curves.plot(None)
         self.bar.set_busy(True)
-        self.trainer.start(
+        self.process.start(
             Path(cohort), self.run.folder, options | {"device": self.device.currentText()}
         )
         self._refresh()
 
     def _on_progress(self, stage: str, done: int, total: int) -> None:
         self.bar.advance(stage, done, total)
-        left = self.trainer.seconds_left
+        left = self.process.seconds_left
         wait = (
             ""
             if left is None

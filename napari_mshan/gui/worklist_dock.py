@@ -12,9 +12,9 @@ from qtpy.QtWidgets import QAbstractItemView, QCheckBox, QFileDialog, QHeaderVie
 
 from napari_mshan.errors import InputError
 from napari_mshan.gui.model_box import ModelBox
-from napari_mshan.gui.review_desk import ReviewDesk
 from napari_mshan.gui.signoff_panel import SignOffPanel
 from napari_mshan.gui.widgets import WARNING, Bar, Dock, Text, button, row
+from napari_mshan.gui.worklist_controller import WorklistController
 from napari_mshan.io.inputs import has_changed
 from napari_mshan.review.store import default_store
 
@@ -28,7 +28,7 @@ class WorklistDock(Dock):
     def __init__(self, napari_viewer: Viewer) -> None:
         super().__init__(napari_viewer)
         session = self.session
-        self.desk = desk = ReviewDesk(session, self)
+        self.controller = controller = WorklistController(session, self)
         self.memory = QSettings(
             str(default_store().with_suffix(".ini")), QSettings.Format.IniFormat
         )
@@ -36,7 +36,7 @@ class WorklistDock(Dock):
         self.model = ModelBox(self, optional=True)
         self.blind = QCheckBox("Blind")
         self.blind.setToolTip("Hide the model's answer until you have given yours")
-        self.view = _table_view(desk)
+        self.view = _table_view(controller)
         self.bar, self.message, self.status = Bar(), Text(style=WARNING), Text()
         self.verdict, self.notes = Text(), Text(style=WARNING)
         more = button("More")
@@ -63,11 +63,11 @@ class WorklistDock(Dock):
         self.form.reviewer.editingFinished.connect(self._accept_name)
         self.form.sign.clicked.connect(lambda: self._try(self._sign))
         self.form.defer.clicked.connect(lambda: self._try(self._sign, True))
-        desk.changed.connect(self._on_list)
-        desk.failed.connect(self.message.say)
-        desk.said.connect(self.status.say)
-        desk.screening.runner.busy_changed.connect(self.bar.set_busy)
-        desk.screening.runner.progressed.connect(self.bar.advance)
+        controller.changed.connect(self._on_list)
+        controller.failed.connect(self.message.say)
+        controller.said.connect(self.status.say)
+        controller.background.runner.busy_changed.connect(self.bar.set_busy)
+        controller.background.runner.progressed.connect(self.bar.advance)
         self.follow(session.slide_changed, self._on_slide)
         self.follow(session.result_changed, self._on_result)
         self.follow(session.model_changed, self._on_model)
@@ -78,36 +78,38 @@ class WorklistDock(Dock):
         self._opened: str | None = None
         """The highlighted row's path. The canvas holds that slide, or none."""
         self._on_blind()
-        self._try(desk.use_store, Path(self.memory.value("file") or default_store()))
+        self._try(controller.use_store, Path(self.memory.value("file") or default_store()))
         self._on_slide()
 
     def open_row(self, place: int) -> None:
-        listing = self.desk.table.rows[place]
+        listing = self.controller.table.rows[place]
         self._opened = listing.path
         self.message.say()
-        self.desk.open(listing)
+        self.controller.open(listing)
 
     def step(self, by: int) -> None:
-        paths = [own.path for own in self.desk.table.rows]
+        paths = [own.path for own in self.controller.table.rows]
         place = paths.index(self._opened) + by if self._opened in paths else 0
         if 0 <= place < len(paths):
             self.open_row(place)
 
     def _menu(self) -> QMenu:
-        menu, desk = QMenu(self), self.desk
+        menu, controller = QMenu(self), self.controller
         actions: dict[str, Callable[[], Any]] = {
             "Open a model file…": self.model.browse,
             "Export this slide's report and maps…": self._export_slide,
             "Export the worklist as CSV…": partial(
-                self._save, desk.export_worklist, "worklist.csv"
+                self._save, controller.export_worklist, "worklist.csv"
             ),
             "Export sign-offs as a cohort table…": partial(
-                self._save, desk.export_cohort, "cohort.csv"
+                self._save, controller.export_cohort, "cohort.csv"
             ),
-            "Take the selected slide off the list": lambda: desk.remove(
-                [desk.table.rows[i.row()] for i in self.view.selectionModel().selectedRows()]
+            "Take the selected slide off the list": lambda: controller.remove(
+                [controller.table.rows[i.row()] for i in self.view.selectionModel().selectedRows()]
             ),
-            "Take signed-off slides off the list": lambda: desk.remove(desk.table.signed()),
+            "Take signed-off slides off the list": lambda: controller.remove(
+                controller.table.signed()
+            ),
             "Open or start another worklist…": self._choose_store,
         }
         for text, action in actions.items():
@@ -132,7 +134,7 @@ class WorklistDock(Dock):
     def _on_model(self) -> None:
         self.message.say()
         self.memory.setValue("model", self.session.model or "")
-        self.desk.follow_model()
+        self.controller.follow_model()
 
     def _accept_name(self) -> None:
         if self.form.reviewer.isModified():
@@ -142,7 +144,7 @@ class WorklistDock(Dock):
     def _on_blind(self) -> None:
         self.memory.setValue("blind", self.blind.isChecked())
         self.memory.setValue("reviewer", self.form.reviewer.text())
-        self.desk.set_blind(self.blind.isChecked(), self.form.name)
+        self.controller.set_blind(self.blind.isChecked(), self.form.name)
         self._fill_form()
 
     def _sign(self, defer: bool = False) -> None:
@@ -150,26 +152,26 @@ class WorklistDock(Dock):
         decision = None if defer else self.form.decision.currentText().strip()
         if decision == "":
             raise InputError("Choose or type your finding, or defer.")
-        self.desk.sign(decision, self.form.answers())
+        self.controller.sign(decision, self.form.answers())
         self.form.mark_signed()
 
     def _on_highlight(self) -> None:
         """However the highlight moved, by mouse or by key, its slide opens."""
         rows = self.view.selectionModel().selectedRows()
-        if rows and self.desk.table.rows[rows[0].row()].path != self._opened:
+        if rows and self.controller.table.rows[rows[0].row()].path != self._opened:
             self.open_row(rows[0].row())
         elif not rows:
             self._highlight()
 
     def _on_click(self, index: QModelIndex) -> None:
         """A click on the highlighted row reads its slide again, if that would differ."""
-        slide, listing = self.session.slide, self.desk.table.rows[index.row()]
-        current = slide and self.session.result and self.desk.current == listing
+        slide, listing = self.session.slide, self.controller.table.rows[index.row()]
+        current = slide and self.session.result and self.controller.current == listing
         if not (self.session.opener.busy or (slide and current and not has_changed(slide))):
             self.open_row(index.row())
 
     def _highlight(self) -> None:
-        paths = [own.path for own in self.desk.table.rows]
+        paths = [own.path for own in self.controller.table.rows]
         wanted = [paths.index(self._opened)] if self._opened in paths else []
         selection = self.view.selectionModel()
         if [index.row() for index in selection.selectedRows()] == wanted:
@@ -177,14 +179,14 @@ class WorklistDock(Dock):
         if wanted:
             flags = QItemSelectionModel.SelectionFlag
             selection.setCurrentIndex(
-                self.desk.table.index(wanted[0], 0), flags.ClearAndSelect | flags.Rows
+                self.controller.table.index(wanted[0], 0), flags.ClearAndSelect | flags.Rows
             )
         else:
             selection.clear()
 
     def _on_slide(self) -> None:
-        session, listing = self.session, self.desk.current
-        self.desk.loader.cancel()
+        session, listing = self.session, self.controller.current
+        self.controller.loader.cancel()
         coming = session.opener.busy and session.request and str(session.request[0])
         if listing or coming != self._opened:
             self._opened = listing.path if listing else None
@@ -192,8 +194,8 @@ class WorklistDock(Dock):
         self._refresh()
 
     def _fill_form(self) -> None:
-        slide, listing = self.session.slide, self.desk.current
-        last = self.desk.table.decisions.latest(slide.fingerprint) if slide else None
+        slide, listing = self.session.slide, self.controller.current
+        last = self.controller.table.signoffs.latest(slide.fingerprint) if slide else None
         self.form.switch(
             listing.patient if listing else "",
             None if self.session.hidden else last,
@@ -201,48 +203,48 @@ class WorklistDock(Dock):
         )
 
     def _on_list(self) -> None:
-        if listing := self.desk.current:
+        if listing := self.controller.current:
             self.form.show_patient(listing.patient)
         self._refresh()
 
     def _on_result(self) -> None:
-        self.desk.record_seen()
+        self.controller.record_seen()
         self._refresh()
 
     def _refresh(self) -> None:
-        table, slide, result = self.desk.table, self.session.slide, self.session.result
+        table, slide, result = self.controller.table, self.session.slide, self.session.result
         self._highlight()
         self.verdict.say(*([result.headline, result.chances, *result.reasons] if result else []))
         self.notes.say(*(result.notes if result else table.cautions()))
         self.form.show_history(
-            table.decisions.history(slide.fingerprint) if slide and not self.session.hidden else []
+            table.signoffs.history(slide.fingerprint) if slide and not self.session.hidden else []
         )
-        classes = next((own.classes for own in table.findings.values() if own.classes), [])
+        classes = next((own.classes for own in table.statuses.values() if own.classes), [])
         if classes != self.form.classes or not self.form.decision.count():
             self.form.offer_classes(classes)
         self.status.say(
             f"{len(table.signed())} of {len(table.rows)} signed off. Page Down opens the next.",
-            table.decisions.agreement(table.findings.values()),
+            table.signoffs.agreement(table.statuses.values()),
         )
 
     def _close(self) -> None:
-        self.desk.close()
+        self.controller.close()
         for key in KEYS:
             self.session.viewer.bind_key(key, None, overwrite=True)
 
     def _add_folder(self) -> None:
         if folder := QFileDialog.getExistingDirectory(self, "A folder of slides"):
-            self._try(self.desk.add, Path(folder))
+            self._try(self.controller.add, Path(folder))
 
     def _add_table(self) -> None:
         if file := QFileDialog.getOpenFileName(
             self, "A table of slides", "", "Tables (*.csv *.tsv *.txt *.xlsx)"
         )[0]:
-            self._try(self.desk.add, Path(file))
+            self._try(self.controller.add, Path(file))
 
     def _export_slide(self) -> None:
         if folder := QFileDialog.getExistingDirectory(self, "A folder for the report"):
-            self.desk.export_slide(Path(folder))
+            self.controller.export_slide(Path(folder))
 
     def _save(self, export: Callable[[Path], None], name: str) -> None:
         if file := QFileDialog.getSaveFileName(self, "Export", name, "CSV (*.csv)")[0]:
@@ -253,13 +255,13 @@ class WorklistDock(Dock):
         if file := QFileDialog.getSaveFileName(
             self, "A worklist, new or existing", "", "Worklists (*.sqlite)", options=keep
         )[0]:
-            self.desk.use_store(Path(file))
+            self.controller.use_store(Path(file))
             self.memory.setValue("file", file)
 
 
-def _table_view(desk: ReviewDesk) -> QTableView:
+def _table_view(controller: WorklistController) -> QTableView:
     view = QTableView()
-    view.setModel(desk.table)
+    view.setModel(controller.table)
     view.setSelectionBehavior(QAbstractItemView.SelectionBehavior.SelectRows)
     view.setSelectionMode(QAbstractItemView.SelectionMode.SingleSelection)
     view.horizontalHeader().setSectionResizeMode(QHeaderView.ResizeMode.Stretch)

@@ -8,9 +8,9 @@ from typing import Any
 from qtpy.QtCore import QAbstractTableModel, QModelIndex, Qt
 from qtpy.QtGui import QColor
 
-from napari_mshan.review.store import Listing, SignOff
-from napari_mshan.review.worklist import Decisions, Finding
-from napari_mshan.words import percent
+from napari_mshan.messages import percent
+from napari_mshan.review.store import SignOff, WorklistEntry
+from napari_mshan.review.worklist import SignOffs, SlideStatus
 
 HEADERS = ("Slide", "Model", "Sign-off")
 URGENT = {0: "#e5534b", 1: "#d9822b", 2: "#d9822b"}
@@ -19,38 +19,36 @@ URGENT = {0: "#e5534b", 1: "#d9822b", 2: "#d9822b"}
 class WorklistTable(QAbstractTableModel):
     def __init__(self) -> None:
         super().__init__()
-        self.rows: list[Listing] = []
-        self.findings: dict[str, Finding] = {}
-        self.decisions = Decisions([])
+        self.rows: list[WorklistEntry] = []
+        self.statuses: dict[str, SlideStatus] = {}
+        self.signoffs = SignOffs([])
         self.hides: Callable[[str | None], bool] | None = None
         """In blind review, whether a slide's answers are hidden, by its fingerprint."""
 
-    def finding(self, listing: Listing) -> Finding:
+    def status(self, listing: WorklistEntry) -> SlideStatus:
         """As far as it may be shown."""
-        found = self.findings.get(listing.path, Finding())
+        found = self.statuses.get(listing.path, SlideStatus())
         return (
-            Finding(found.fingerprint, found.error)
+            SlideStatus(found.fingerprint, found.error)
             if self.hides and self.hides(found.fingerprint)
             else found
         )
 
-    def signoff(self, listing: Listing) -> SignOff | None:
+    def signoff(self, listing: WorklistEntry) -> SignOff | None:
         """The latest, if it may be shown."""
-        fingerprint = self.finding(listing).fingerprint
-        return (
-            None if self.hides and self.hides(fingerprint) else self.decisions.latest(fingerprint)
-        )
+        fingerprint = self.status(listing).fingerprint
+        return None if self.hides and self.hides(fingerprint) else self.signoffs.latest(fingerprint)
 
-    def signed(self) -> list[Listing]:
+    def signed(self) -> list[WorklistEntry]:
         return [own for own in self.rows if (last := self.signoff(own)) and last.decision]
 
     def cautions(self) -> list[str]:
-        return next((own.cautions for own in self.findings.values() if own.diagnosed), [])
+        return next((own.cautions for own in self.statuses.values() if own.diagnosed), [])
 
-    def arrange(self, listings: list[Listing]) -> None:
+    def arrange(self, listings: list[WorklistEntry]) -> None:
         """Sorting would give the model's answer away, so blind review keeps the order added."""
         rows = (
-            listings if self.hides else sorted(listings, key=lambda own: self.finding(own).urgency)
+            listings if self.hides else sorted(listings, key=lambda own: self.status(own).urgency)
         )
         if rows != self.rows:
             self.beginResetModel()
@@ -77,19 +75,23 @@ class WorklistTable(QAbstractTableModel):
         if role == Qt.ItemDataRole.DisplayRole:
             return self._cells(listing)[index.column()]
         if role == Qt.ItemDataRole.ToolTipRole:
-            finding = self.finding(listing)
+            status = self.status(listing)
             # A tooltip is always rich text.
-            about = finding.error or f"{listing.path} {finding.reasons} {finding.notes}"
+            about = status.error or f"{listing.path} {status.reasons} {status.notes}"
             return f"<p>{html.escape(about)}</p>"
         if role == Qt.ItemDataRole.ForegroundRole and index.column() == 1:
-            colour = URGENT.get(self.finding(listing).urgency[0])
+            colour = URGENT.get(self.status(listing).urgency[0])
             return colour and QColor(colour)
         return None
 
-    def _cells(self, listing: Listing) -> tuple[str, str, str]:
-        finding, name = self.finding(listing), Path(listing.path).name
-        if self.hides and self.hides(finding.fingerprint) and not finding.error:
+    def _cells(self, listing: WorklistEntry) -> tuple[str, str, str]:
+        status, name = self.status(listing), Path(listing.path).name
+        if self.hides and self.hides(status.fingerprint) and not status.error:
             return name, "hidden", ""
         last = self.signoff(listing)
-        chance = "" if finding.chance is None or finding.normal else f", {percent(finding.chance)}"
-        return name, finding.verdict + chance, (last.decision or "deferred") if last else ""
+        probability = (
+            ""
+            if status.probability is None or status.normal
+            else f", {percent(status.probability)}"
+        )
+        return name, status.verdict + probability, (last.decision or "deferred") if last else ""

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from napari_mshan.errors import InputError
-from napari_mshan.io.bare import Bare, NotACube, check_axes, decoding
 from napari_mshan.io.cube import MAX_BANDS, PICTURE_BANDS
-from napari_mshan.io.reading import nanometres
+from napari_mshan.io.headerless import HeaderlessArray, NotACube, check_axes, decoding
+from napari_mshan.io.read_options import nanometres
 
 WAVELENGTH_NAMES = {
     "wavelength",
@@ -30,7 +30,7 @@ MATLAB_TYPES = {
 Variables = dict[str, tuple[tuple[int, ...], np.dtype]]
 
 
-def open_npy(path: Path) -> Bare:
+def open_npy(path: Path) -> HeaderlessArray:
     def load() -> np.ndarray:
         return np.lib.format.open_memmap(path, "r")
 
@@ -39,10 +39,10 @@ def open_npy(path: Path) -> Bare:
     if values.dtype == bool:
         raise NotACube(f"{path}: a cube holds real numbers, and this array is a mask")
     check_axes(path, values.shape)
-    return Bare(path, "NumPy", values.shape, values.dtype, load, mapped=True)
+    return HeaderlessArray(path, "NumPy", values.shape, values.dtype, load, mapped=True)
 
 
-def open_npz(path: Path) -> Bare:
+def open_npz(path: Path) -> HeaderlessArray:
     def load(name: str) -> np.ndarray:
         with np.load(path, allow_pickle=False) as archive:
             return archive[name]
@@ -62,7 +62,7 @@ def open_npz(path: Path) -> Bare:
         return _the_cube(path, "NumPy", variables, load)
 
 
-def open_mat(path: Path) -> Bare:
+def open_mat(path: Path) -> HeaderlessArray:
     from scipy import io as matlab
 
     with decoding(path, "MATLAB"):
@@ -83,7 +83,7 @@ def open_mat(path: Path) -> Bare:
         return _the_cube(path, "MATLAB", variables, load)
 
 
-def _open_hdf5(path: Path) -> Bare:
+def _open_hdf5(path: Path) -> HeaderlessArray:
     """MATLAB v7.3, which stores each array's axes in reverse."""
     import h5py
 
@@ -107,7 +107,7 @@ def _open_hdf5(path: Path) -> Bare:
 
 def _the_cube(
     path: Path, kind: str, variables: Variables, load: Callable[[str], np.ndarray]
-) -> Bare:
+) -> HeaderlessArray:
     numeric = {name: shape for name, (shape, dtype) in variables.items() if dtype.kind in "iufc"}
     cubes = [name for name, shape in numeric.items() if len(shape) == 3]
     cubes = [name for name in cubes if min(numeric[name]) > PICTURE_BANDS] or cubes
@@ -130,4 +130,6 @@ def _the_cube(
     values = load(lists[0]).ravel() if lists else None
     numbering = values is None or np.array_equal(values - (values[0] == 1), range(len(values)))
     wavelengths = None if values is None or numbering else nanometres(values, path)
-    return Bare(path, kind, *variables[cubes[0]], lambda: load(cubes[0]), wavelengths=wavelengths)
+    return HeaderlessArray(
+        path, kind, *variables[cubes[0]], lambda: load(cubes[0]), wavelengths=wavelengths
+    )

@@ -17,8 +17,8 @@ from napari_mshan.io.patients import patient_key, placeholders
 from napari_mshan.io.scan import NoPixelSize
 from napari_mshan.io.slide import Slide, StrPath, open_slide
 from napari_mshan.io.tables import from_text
-from napari_mshan.progress import Progress, counted
-from napari_mshan.words import listed
+from napari_mshan.messages import listed
+from napari_mshan.progress import Progress, with_progress
 
 SPLITS = {"train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val",
           "test": "test", "testing": "test"}  # fmt: skip
@@ -78,7 +78,9 @@ class Cohort:
         opened: dict[Row, Slide] = {}
         owners: dict[object, Row] = {}
         problems = list(self.problems)
-        for row in counted([row for row in self.rows if row.slide], "Checking slides", progress):
+        for row in with_progress(
+            [row for row in self.rows if row.slide], "Checking slides", progress
+        ):
             try:
                 slide = opened[row] = self.open(row, pixel_size)
                 # The fingerprints catch a copy under another name.

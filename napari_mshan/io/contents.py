@@ -8,11 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from napari_mshan.errors import InputError
-from napari_mshan.io.bare import SIDECARS, NotACube
 from napari_mshan.io.cube import PICTURE_BANDS, Cube
 from napari_mshan.io.envi import DATA_SUFFIXES, Folder
 from napari_mshan.io.formats import ARRAYS, PICTURES, read_cube
-from napari_mshan.io.reading import Reading
+from napari_mshan.io.headerless import SIDECARS, NotACube
+from napari_mshan.io.read_options import ReadOptions
 from napari_mshan.io.roles import derived_kind
 from napari_mshan.io.scan import is_scan
 from napari_mshan.io.structure import same_tissue
@@ -71,7 +71,9 @@ def home(file: Path) -> Path:
     return above if specim else file.parent
 
 
-def cubes_among(files: Sequence[Path], reading: Reading) -> tuple[dict[Path, Cube], LeftOut]:
+def cubes_among(
+    files: Sequence[Path], read_options: ReadOptions
+) -> tuple[dict[Path, Cube], LeftOut]:
     """The cubes by their files, in the files' order. A file that may be a broken cube raises."""
     files = [file for file in files if not is_document(file)]
     left_out = {file: "hidden" for file in files if file.name.startswith(".")}
@@ -90,7 +92,7 @@ def cubes_among(files: Sequence[Path], reading: Reading) -> tuple[dict[Path, Cub
                 continue
             key = (home(file), re.sub(r"^reflectance_|\.ome$", "", file.stem.lower()))
             try:
-                options = Reading() if suffixes is PICTURES else reading
+                options = ReadOptions() if suffixes is PICTURES else read_options
                 cube = _read_like(namesakes.get(key), file, options, listings[file.parent])
             except NotACube:
                 left_out[file] = "not a cube"
@@ -121,16 +123,18 @@ def _is_clutter(path: Path) -> bool:
     )
 
 
-def _read_like(namesake: Cube | None, file: Path, reading: Reading, listing: Folder) -> Cube:
+def _read_like(
+    namesake: Cube | None, file: Path, read_options: ReadOptions, listing: Folder
+) -> Cube:
     """An array exported from a cube has that cube's bands, along whichever axis shows it."""
-    if namesake and file.suffix.lower() in ARRAYS and reading.band_axis is None:
+    if namesake and file.suffix.lower() in ARRAYS and read_options.band_axis is None:
         shape = ARRAYS[file.suffix.lower()](file).shape
         for axis in (axis for axis in range(3) if shape[axis] == namesake.shape[0]):
             with suppress(InputError):
-                cube = read_cube(file, replace(reading, band_axis=axis), listing)
+                cube = read_cube(file, replace(read_options, band_axis=axis), listing)
                 if same_tissue(namesake, cube):
                     return cube
-    return read_cube(file, reading, listing)
+    return read_cube(file, read_options, listing)
 
 
 def _unread(

@@ -5,18 +5,25 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from napari_mshan.errors import naming
+from napari_mshan.errors import naming_errors
 
 MAX_BANDS = 4096
 PICTURE_BANDS = 4
 """A cube with no more bands than this is a grey or colour picture."""
 SIMULATED = "Simulated tissue"
 """A cube whose description holds these words is reported as simulated."""
+
+
+class Modality(StrEnum):
+    SPECTRAL = "spectral"
+    PICTURE = "picture"
+    """Grey or colour: a patch, or a tile of a scan."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +56,12 @@ class Cube:
     """How many of a scan's pixels one of this tile's spans."""
 
     @property
+    def modality(self) -> Modality:
+        """Decided here, and nowhere else."""
+        picture = self.shape[0] <= PICTURE_BANDS and self.wavelengths is None
+        return Modality.PICTURE if picture else Modality.SPECTRAL
+
+    @property
     def extent(self) -> tuple[int, int]:
         """(y, x) of what it covers in its slide."""
         return round(self.shape[1] * self.zoom), round(self.shape[2] * self.zoom)
@@ -63,7 +76,7 @@ class Cube:
 
         Each access maps the file anew, so a cohort's thousands of cubes hold no file open.
         """
-        with naming(self.path):
+        with naming_errors(self.path):
             return self.read()
 
     @cached_property

@@ -6,18 +6,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from napari_mshan.errors import InputError, naming
+from napari_mshan.errors import InputError, naming_errors
 from napari_mshan.io.columns import REQUIRED
 from napari_mshan.io.contents import entries, files_under, is_document, spectral
 from napari_mshan.io.cube import Cube
 from napari_mshan.io.folders import find_fields, merge_twins
 from napari_mshan.io.formats import ARRAYS, PICTURES, is_ours, read_cube
 from napari_mshan.io.labels import meaning
-from napari_mshan.io.reading import Reading
+from napari_mshan.io.read_options import ReadOptions
 from napari_mshan.io.roles import is_reference, role_of
 from napari_mshan.io.scan import is_scan
 from napari_mshan.io.tables import write_table
-from napari_mshan.words import listed
+from napari_mshan.messages import listed
 
 Folders = Literal["slides", "classes"]
 """What a folder of loose cubes is: one slide, or a class in which each cube is a slide."""
@@ -59,7 +59,7 @@ def find_slides(folder: Path, unclear: Folders | None = None, *, sure: bool = Fa
     `unclear` settles folders that could be slides or classes. If `sure`, it overrules their names.
     """
     found = Discovery(folder)
-    with naming(folder):
+    with naming_errors(folder):
         files = [file for file in files_under(folder) if not is_document(file)]
         _search(folder, "", found, {own for file in files for own in file.parents}, unclear, sure)
     stems = {(own.parent, own.stem) for own in found.labels if own.suffix.lower() == ".hdr"}
@@ -145,7 +145,7 @@ def _class_folders(
 def _fields_of(folder: Path) -> list[Cube] | None:
     """None if it is no slide. A broken slide has none, and is listed so that checking finds it."""
     try:
-        fields = find_fields(folder, Reading()).fields
+        fields = find_fields(folder, ReadOptions()).fields
     except InputError:
         return [] if any(path.is_file() and is_ours(path) for path in entries(folder)) else None
     if any(map(is_scan, files_under(folder))) and not spectral(fields):  # the scans' previews
@@ -166,7 +166,7 @@ def _loose_slides(files: list[Path], *, pictures: bool) -> set[Path]:
     cubes = {}
     for file in slides:
         with suppress(InputError):
-            cubes[file] = read_cube(file, Reading())
+            cubes[file] = read_cube(file, ReadOptions())
     roles = {file: role for file in slides if (role := role_of(file.name))}
     plain = [cubes[file] for file in files if file in cubes and file not in roles]
     for file, role in roles.items():

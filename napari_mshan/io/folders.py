@@ -9,7 +9,7 @@ from typing import NamedTuple
 from napari_mshan.errors import InputError
 from napari_mshan.io.contents import LeftOut, cubes_among, files_under, home
 from napari_mshan.io.cube import Cube
-from napari_mshan.io.reading import Reading
+from napari_mshan.io.read_options import ReadOptions
 from napari_mshan.io.roles import derived_kind, is_derived, is_reference, role_of
 from napari_mshan.io.structure import same_tissue
 
@@ -20,13 +20,13 @@ class Contents(NamedTuple):
     left_out: LeftOut
 
 
-def find_fields(folder: Path, reading: Reading, chosen: Collection[Path] = ()) -> Contents:
+def find_fields(folder: Path, read_options: ReadOptions, chosen: Collection[Path] = ()) -> Contents:
     """The fields of a slide: side by side, or one in each subfolder.
 
     A name only raises a doubt, which the cube's content settles. `chosen` are resolved paths of
     references that the user gave.
     """
-    cubes, left_out = cubes_among(list(files_under(folder)), reading)
+    cubes, left_out = cubes_among(list(files_under(folder)), read_options)
     if chosen:
         cubes = {file: cube for file, cube in cubes.items() if cube.path.resolve() not in chosen}
 

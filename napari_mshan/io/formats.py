@@ -4,12 +4,12 @@ from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 
-from napari_mshan.errors import InputError, naming
+from napari_mshan.errors import InputError, naming_errors
 from napari_mshan.io.arrays import open_mat, open_npy, open_npz
 from napari_mshan.io.cube import PICTURE_BANDS, Cube
 from napari_mshan.io.envi import Folder, open_envi
 from napari_mshan.io.images import open_picture, open_tiff
-from napari_mshan.io.reading import Reading, Wavelengths
+from napari_mshan.io.read_options import ReadOptions, Wavelengths
 from napari_mshan.io.scan import is_scan
 
 ARRAYS = {
@@ -29,20 +29,20 @@ def open_cube(
     wavelengths: Wavelengths | None = None,
     scale: float | None = None,
 ) -> Cube:
-    """Open one cube without reading its values. `Reading` describes the options."""
-    return read_cube(Path(path).expanduser(), Reading(band_axis, wavelengths, scale))
+    """Open one cube without reading its values. `ReadOptions` describes the options."""
+    return read_cube(Path(path).expanduser(), ReadOptions(band_axis, wavelengths, scale))
 
 
-def read_cube(path: Path, reading: Reading, folder: Folder | None = None) -> Cube:
-    with naming(path):
+def read_cube(path: Path, read_options: ReadOptions, folder: Folder | None = None) -> Cube:
+    with naming_errors(path):
         if not path.is_file():
             cause = "a folder, not a cube" if path.is_dir() else "no such file or folder"
             raise InputError(f"{path}: {cause}")
         if is_scan(path):
             raise InputError(f"{path}: a whole-slide scan, not a cube; open it as a slide")
         opener = (ARRAYS | PICTURES).get(path.suffix.lower())
-        return reading.applied(
-            opener(path.absolute()).cube(reading) if opener else open_envi(path, folder)
+        return read_options.applied(
+            opener(path.absolute()).cube(read_options) if opener else open_envi(path, folder)
         )
 
 

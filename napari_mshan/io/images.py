@@ -8,12 +8,12 @@ from xml.etree import ElementTree
 import numpy as np
 
 from napari_mshan.errors import InputError
-from napari_mshan.io.bare import Bare, check_axes, decoding
 from napari_mshan.io.cube import PICTURE_BANDS
 from napari_mshan.io.envi_header import nanometres_per
+from napari_mshan.io.headerless import HeaderlessArray, check_axes, decoding
 
 
-def open_picture(path: Path) -> Bare:
+def open_picture(path: Path) -> HeaderlessArray:
     """PNG or JPEG, as three bands of eight bits."""
     from PIL import Image
 
@@ -24,7 +24,7 @@ def open_picture(path: Path) -> Bare:
             return np.array(image.convert("RGB"))
 
     with decoding(path, "PNG or JPEG"), Image.open(path, formats=("PNG", "JPEG")) as image:
-        return Bare(
+        return HeaderlessArray(
             path,
             "PNG or JPEG",
             (image.height, image.width, 3),
@@ -34,7 +34,7 @@ def open_picture(path: Path) -> Bare:
         )
 
 
-def open_tiff(path: Path) -> Bare:
+def open_tiff(path: Path) -> HeaderlessArray:
     import tifffile
 
     with decoding(path, "TIFF"), tifffile.TiffFile(path) as file:
@@ -77,7 +77,7 @@ def open_tiff(path: Path) -> Bare:
             else tifffile.imread(path, key=slice(None) if paged else None)
         )
 
-    return Bare(
+    return HeaderlessArray(
         path,
         "TIFF",
         shape,

@@ -8,7 +8,7 @@ from pathlib import Path
 from napari_mshan.errors import InputError
 from napari_mshan.io.cohort import Row
 from napari_mshan.io.slide import Slide, file_versions, open_slide
-from napari_mshan.words import listed
+from napari_mshan.messages import listed
 
 Inputs = dict[str, str]
 """A digest or a value for each input, under a name that a message can show."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
-from napari_mshan.errors import InputError, naming
+from napari_mshan.errors import InputError, naming_errors
 from napari_mshan.io.writing import replacing, write_whole
 
 CHECKSUMS = ".mshan"
@@ -33,7 +33,7 @@ def write_outputs(folder: Path, contents: Mapping[str, bytes | None]) -> None:
             checksums = f"{hashlib.sha256(content).hexdigest()} {before[name]}"
             write_whole(_record(folder, name), checksums)
         for name in (name for name, content in contents.items() if content is None):
-            with naming(folder / name):
+            with naming_errors(folder / name):
                 (folder / name).unlink(missing_ok=True)
 
 
@@ -44,7 +44,7 @@ def _record(folder: Path, name: str) -> Path:
 def _own_checksum(folder: Path, name: str) -> str:
     """That of the file now in place, or '' if there is none."""
     path, record = folder / name, _record(folder, name)
-    with naming(path):
+    with naming_errors(path):
         if not (path.exists() or path.is_symlink()):
             return ""
         cause = "napari-mshan has no record of writing it"

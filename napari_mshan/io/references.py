@@ -10,7 +10,7 @@ from napari_mshan.errors import InputError
 from napari_mshan.io.contents import cubes_among
 from napari_mshan.io.cube import Cube
 from napari_mshan.io.formats import PICTURES
-from napari_mshan.io.reading import Reading
+from napari_mshan.io.read_options import ReadOptions
 from napari_mshan.io.roles import is_reference, role_of, words_of
 
 
@@ -18,9 +18,13 @@ class References:
     """Finds each field's references: beside it, or in the folder above a field's own folder."""
 
     def __init__(
-        self, fields: Sequence[Cube], white: Cube | None, dark: Cube | None, reading: Reading
+        self,
+        fields: Sequence[Cube],
+        white: Cube | None,
+        dark: Cube | None,
+        read_options: ReadOptions,
     ) -> None:
-        self._fields, self._reading = fields, reading
+        self._fields, self._reading = fields, read_options
         self._chosen = {"white": white, "dark": dark}
         self._found: dict[tuple[Path, str], list[Cube]] = {}
 

@@ -12,18 +12,18 @@ from typing import Any
 
 import numpy as np
 
-from napari_mshan.errors import InputError, naming
+from napari_mshan.errors import InputError, naming_errors
 from napari_mshan.io.contents import files_under
-from napari_mshan.io.cube import Cube
+from napari_mshan.io.cube import Cube, Modality
 from napari_mshan.io.folders import Contents, find_fields
 from napari_mshan.io.formats import read_cube
 from napari_mshan.io.hashing import FieldHashes, hash_fields
-from napari_mshan.io.reading import Reading, Wavelengths, positive
+from napari_mshan.io.read_options import ReadOptions, Wavelengths, positive
 from napari_mshan.io.references import References
 from napari_mshan.io.roles import is_reference, role_of
 from napari_mshan.io.scan import Scan, is_scan
 from napari_mshan.io.tiles import RESOLUTION, ScanTiles
-from napari_mshan.words import listed
+from napari_mshan.messages import listed
 
 SAME_MAGNIFICATION = 0.15
 """Pixel sizes within this share of each other count as one magnification."""
@@ -55,6 +55,10 @@ class Slide:
     @property
     def scan(self) -> Scan | None:
         return self.fields.scan if isinstance(self.fields, ScanTiles) else None
+
+    @property
+    def modality(self) -> Modality:
+        return self.fields[0].modality
 
     @property
     def resolution(self) -> float | None:
@@ -131,21 +135,21 @@ def open_slide(
     """Open a folder of fields, one cube, or a whole-slide scan.
 
     `pixel_size` (micrometres), `white` and `dark` override what the files and the folder say.
-    A scan's tiles have `resolution` micrometres a pixel. `Reading` describes the other options.
+    A scan's tiles have `resolution` micrometres a pixel. `ReadOptions` describes the other options.
     """
-    path, reading = Path(path).expanduser(), Reading(band_axis, wavelengths, scale)
+    path, read_options = Path(path).expanduser(), ReadOptions(band_axis, wavelengths, scale)
     size = None if pixel_size is None else positive(pixel_size, "pixel size", path)
-    given = {"pixel_size": pixel_size, "white": white, "dark": dark} | vars(reading)
-    with naming(path):
+    given = {"pixel_size": pixel_size, "white": white, "dark": dark} | vars(read_options)
+    with naming_errors(path):
         if is_scan(path):
             scan = Scan.open(path, size)
             tiles = ScanTiles.find(scan, positive(resolution, "resolution", path))
             slide = Slide(path, path.stem, tiles, scan.pixel_size)
         else:
             chosen = [
-                read_cube(Path(f).expanduser(), reading) if f else None for f in (white, dark)
+                read_cube(Path(f).expanduser(), read_options) if f else None for f in (white, dark)
             ]
-            slide = _open_cubes(path, size, reading, *chosen)
+            slide = _open_cubes(path, size, read_options, *chosen)
         options = {key: value for key, value in given.items() if value is not None}
         return replace(slide, options=options, versions=file_versions(slide))
 
@@ -155,13 +159,13 @@ def file_versions(slide: Slide) -> tuple[tuple[int, int, int], ...]:
 
 
 def _open_cubes(
-    path: Path, size: float | None, reading: Reading, white: Cube | None, dark: Cube | None
+    path: Path, size: float | None, read_options: ReadOptions, white: Cube | None, dark: Cube | None
 ) -> Slide:
     if path.is_dir():
         chosen = [cube.path.resolve() for cube in (white, dark) if cube]
-        fields, unused, left_out = find_fields(path, reading, chosen)
+        fields, unused, left_out = find_fields(path, read_options, chosen)
     else:
-        fields, unused, left_out = Contents([read_cube(path, reading)], [], {})
+        fields, unused, left_out = Contents([read_cube(path, read_options)], [], {})
     if not fields and (scans := [file for file in files_under(path) if is_scan(file)]):
         raise InputError(f"{path}: each scan is a slide; open one, such as {scans[0].name}")
     if not fields:
@@ -171,7 +175,7 @@ def _open_cubes(
         )
     role = None if path.is_dir() else role_of(path.name)
     if not (role and is_reference(fields[0], role, [])):  # a reference is viewed as it is
-        references = References(fields, white, dark, reading)
+        references = References(fields, white, dark, read_options)
         fields = [references.attach(own, look_above=_has_own_folder(own, path)) for own in fields]
     if not any(own.raw for own in fields):  # a twin's references have done their work
         applied = {cube.path.absolute() for own in fields for cube in (own.white, own.dark) if cube}
@@ -187,10 +191,6 @@ def _open_cubes(
     )
 
 
-def same_magnification(one: float, other: float) -> bool:
-    return math.isclose(one, other, rel_tol=SAME_MAGNIFICATION)
-
-
 def _has_own_folder(field: Cube, slide: Path) -> bool:
     return field.path.stem.lower() == "raw" or (slide.is_dir() and field.path.parent != slide)
 
@@ -200,7 +200,7 @@ def _common_pixel_size(fields: list[Cube]) -> float | None:
     if not known:
         return None
     (finest, one), (coarsest, other) = min(known), max(known)
-    if not same_magnification(finest, coarsest):
+    if not math.isclose(finest, coarsest, rel_tol=SAME_MAGNIFICATION):
         raise InputError(
             f"{other}: its pixels are {coarsest:g} µm but those of {one.name} are {finest:g} µm; "
             "a slide's fields must share one magnification"

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from charset_normalizer import from_bytes
 
-from napari_mshan.errors import InputError, naming
+from napari_mshan.errors import InputError, naming_errors
 from napari_mshan.io.writing import write_whole
 
 MAX_TABLE_BYTES = 50_000_000
@@ -33,7 +33,7 @@ def is_workbook(path: Path) -> bool:
 
 def readings(path: Path) -> dict[str, list[list[str]]]:
     """The ways to read a file as rows: by the name of each sheet, or by each usual delimiter."""
-    with naming(path):
+    with naming_errors(path):
         if path.stat().st_size > MAX_TABLE_BYTES:
             raise InputError(f"{path}: a table may hold at most {MAX_TABLE_BYTES // 10**6} MB")
         if is_workbook(path):
@@ -105,5 +105,5 @@ def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[objec
 
 def read_table(path: Path) -> list[dict[str, str]]:
     """Read back what `write_table` wrote."""
-    with naming(path), path.open(newline="", encoding="utf-8-sig") as file:
+    with naming_errors(path), path.open(newline="", encoding="utf-8-sig") as file:
         return [{key: from_text(cell) for key, cell in row.items()} for row in csv.DictReader(file)]

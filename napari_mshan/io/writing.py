@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from napari_mshan.errors import InputError, naming
+from napari_mshan.errors import InputError, naming_errors
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a path to write to. It takes the place of `path` only once it is whole."""
     partial = path.with_name(f".partial-{path.name}")
-    with naming(path.parent):
+    with naming_errors(path.parent):
         path.parent.mkdir(parents=True, exist_ok=True)
     try:
         yield partial

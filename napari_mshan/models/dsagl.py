@@ -1,4 +1,6 @@
-"""DSAGL: a teacher and a student on one VSSMamba encoder."""
+"""DSAGL as published: a VSSMamba encoder, under a teacher that learns from bags and a student that
+learns from the teacher's pseudo-labels.
+"""
 
 import math
 
@@ -6,18 +8,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from napari_mshan.models.aggregator import Aggregator, Features, Maps, Output, Phase, cell_evidence
+from napari_mshan.models.bags import Batch
+from napari_mshan.models.cnn import convolutional_stem
+from napari_mshan.models.encoder import Encoding, TileEncoder
 from napari_mshan.models.mamba import Mamba
-from napari_mshan.models.network import Batch, Encoding, Maps, Phase, Prediction, Tiles
+from napari_mshan.models.network import Network
 from napari_mshan.models.pseudo_labels import hybrid_loss, pseudo_labels
-from napari_mshan.models.tiled import TiledNetwork, cell_evidence, convolutional_stem
-from napari_mshan.settings import Settings
-
-CORRECTION = 0.1
-"""The most, in logits, by which the default teacher moves a student's score."""
-OFFSET_GAIN = 30.0
-"""The teacher takes few steps, so its bias takes long ones."""
-SHORTLIST, TEACHER_BAG, TEACHER_RATE = 8, 16, 0.1
-"""The default teacher pools its best tiles, learns from small bags, and takes small steps."""
+from napari_mshan.settings.components import DSAGLSettings, VSSMambaSettings
 
 
 class ChannelAttention(nn.Module):
@@ -31,12 +29,15 @@ class ChannelAttention(nn.Module):
         return maps * self.mix(maps.mean((2, 3))[:, None])[:, 0, :, None, None].sigmoid()
 
 
-class VSSMamba(nn.Module):
-    """Three paths, summed, then one last convolution: (N, inputs, y, x) to (N, 4 * width, h, w)."""
+class VSSMamba(TileEncoder):
+    """Three paths, summed, then one last convolution: to feature maps of 4 * width channels."""
 
-    def __init__(self, inputs: int, tile: int, settings: Settings) -> None:
-        super().__init__()
+    def __init__(self, settings: VSSMambaSettings, components: int, binning: int) -> None:
+        super().__init__(settings, components, binning)
+        self.tile = tile = max(4, settings.tile // binning)
         narrow, wide, dropout = 2 * settings.width, 4 * settings.width, settings.dropout
+        inputs, self.width, self.cost = self.inputs, wide, settings.width**2
+        self.local, self.mirror = settings.context == 1, settings.mirror
         self.stem = convolutional_stem(inputs, settings.width, tile, settings.context)
         stages: list[nn.Module] = []
         for depth in range(max(1, settings.mamba_depth)):
@@ -61,6 +62,11 @@ class VSSMamba(nn.Module):
         )
 
     def forward(self, tiles: Tensor) -> Tensor:
+        if self.mirror and torch.is_inference_mode_enabled():
+            return (self._paths(tiles) + self._paths(tiles.flip(3)).flip(3)) / 2
+        return self._paths(tiles)
+
+    def _paths(self, tiles: Tensor) -> Tensor:
         early = self.stem(tiles)
         maps = self.main(early)
         if self.sides:
@@ -110,142 +116,100 @@ class FASA(nn.Module):
         return self.widen(fused * channel + fused * spatial)
 
 
-class DSAGL(TiledNetwork):
-    """A tile's embedding is its two sets of scores: the teacher's, then the student's."""
+class DSAGL(Aggregator):
+    """An instance is a tile's two sets of logits: the teacher's, then the student's."""
 
-    def __init__(self, settings: Settings, components: int, classes: int) -> None:
-        super().__init__(settings, components)
-        wide = 4 * settings.width
-        self.literal = settings.preset == "paper"
-        self.encoder = VSSMamba(self.inputs, self.tile, settings)
+    def __init__(self, settings: DSAGLSettings, features: Features, classes: int) -> None:
+        super().__init__(settings, features, classes)
+        self.settings, self.local, width = settings, features.local, features.width
         self.teacher = nn.Sequential(
-            FASA(wide) if settings.fasa else nn.Identity(), nn.Conv2d(wide, classes - 1, 1)
+            FASA(width) if settings.fasa else nn.Identity(), nn.Conv2d(width, classes - 1, 1)
         )
-        if settings.student and not self.literal:
-            nn.init.zeros_(self.teacher[1].get_parameter("weight"))
         self.offset = nn.Parameter(torch.zeros(classes - 1))
-        self.student = nn.Conv2d(wide, classes - 1, 1) if settings.student else None
+        self.student = nn.Conv2d(width, classes - 1, 1) if settings.student else None
 
-    def encode(self, pixels: Tensor) -> Encoding:
-        tiles = self.cut(pixels)
-        features = self.encoder(tiles)
-        if self.settings.mirror and torch.is_inference_mode_enabled():
-            features = (features + self.encoder(tiles.flip(3)).flip(3)) / 2
-        teacher = self.teacher(features)
-        cells = self.student(features) if self.student else teacher
-        scores, student = self._pooled(teacher), self._pooled(cells)
-        if self.student and not self.literal:
-            # A few hundred bag labels cannot train a scorer, but they can correct one.
-            scores = student.detach() + CORRECTION * scores.tanh()
-        return Encoding(
-            torch.cat([scores, student], dim=1).unflatten(0, (len(pixels), -1)),
-            cells,
-            None,
-            pixels.shape[2:],
-        )
+    def instances(self, encoding: Encoding) -> Tensor:
+        teacher = self._pooled(self.teacher(encoding.cells))
+        student = self._pooled(self.student(encoding.cells)) if self.student else teacher
+        return torch.cat([teacher, student], dim=1).unflatten(0, encoding.embeddings.shape[:2])
 
-    def classify(self, tiles: Tensor, mask: Tensor) -> Prediction:
-        scores, present = tiles.flatten(1, 2).chunk(2, dim=2)[0], mask.flatten(1)[..., None]
-        ranked = scores.masked_fill(~present, -torch.inf)
-        if (
-            not self.literal and ranked.shape[1] > SHORTLIST
-        ):  # or thousands of tiles would drown one
-            ranked = ranked.masked_fill(
-                ranked < ranked.topk(SHORTLIST, dim=1).values[:, -1:], -torch.inf
-            )
-        pooled = (ranked.softmax(1) * scores).sum(1)
-        return Prediction(F.pad(pooled + OFFSET_GAIN * self.offset, (1, 0)), {})
+    def forward(self, bags: Tensor, mask: Tensor) -> Output:
+        """The teacher's tile logits, weighted by their own softmax."""
+        scores = bags.chunk(2, dim=2)[0]
+        pooled = (self.attention_logits(scores, mask).softmax(1) * scores).sum(1)
+        return Output(F.pad(pooled + self.settings.offset_gain * self.offset, (1, 0)), {})
 
-    def field_logits(self, tiles: Tiles) -> Tensor:
-        student = tiles.values.chunk(2, dim=2)[1]
-        return F.pad(student.masked_fill(~tiles.mask[..., None], -torch.inf).amax(1), (1, 0))
+    def attention_logits(self, scores: Tensor, mask: Tensor) -> Tensor:
+        return scores.masked_fill(~mask[..., None], -torch.inf)
+
+    def field_logits(self, bags: Tensor, mask: Tensor) -> Tensor:
+        """Those of the student's best tile."""
+        student = bags.chunk(2, dim=2)[1]
+        return F.pad(student.masked_fill(~mask[..., None], -torch.inf).amax(1), (1, 0))
 
     def maps(self, encoding: Encoding) -> Maps:
-        """The student is linear over its last convolution, so its cells' scores are Grad-CAM."""
-        cells = encoding.features
+        """The student is linear over the last convolution, so its cells' logits are Grad-CAM."""
+        cells = (self.student or self.teacher)(encoding.cells)
         bias = (self.student or self.teacher[1]).get_parameter("bias")[:, None, None]
         cam = (cells - bias).relu().amax(1, keepdim=True)
         evidence = cell_evidence(cells, self._pooled(cells)[..., None, None])
-        return Maps(
-            (self.paste(cam, encoding.shape)[:, 0] / 8).tanh(), self.paste(evidence, encoding.shape)
-        )
+        return Maps((encoding.paste(cam)[:, 0] / 8).tanh(), encoding.paste(evidence))
 
     def phases(self) -> list[Phase]:
-        def without(head: nn.Module | None) -> list[nn.Parameter]:
-            left_out = set(head.parameters()) if head else set()
-            return [parameter for parameter in self.parameters() if parameter not in left_out]
+        kind, alternation = self.settings.pseudo_labels, self.settings.alternation
+
+        def labelling(scores: Tensor, labels: Tensor, slides: Tensor, progress: float) -> Tensor:
+            return pseudo_labels(scores, labels, slides, kind, progress)
 
         if not self.student:
-            return [Phase("bags", self.teacher_loss, without(None))]
-        if self.settings.alternation == "joint":
-            return [Phase("bags", self.joint_loss, without(None), targets=self.targets)]
-        first, second = (
-            ((0, 0.5), (0.5, 1)) if self.settings.alternation == "sequential" else ((0, 1), (0, 1))
-        )
-        teacher = Phase("bags", self.teacher_loss, without(self.student), span=first)
-        if not self.literal and self.settings.alternation == "alternating":
-            teacher = teacher._replace(
-                bag_size=TEACHER_BAG, rate=TEACHER_RATE, own_statistics=False
-            )
+            return [Phase("bags", self.teacher_loss)]
+        if alternation == "joint":
+            return [Phase("bags", self.joint_loss, pseudo_labels=labelling)]
+        first, second = ((0, 0.5), (0.5, 1)) if alternation == "sequential" else ((0, 1), (0, 1))
+        student = Phase("tiles", self.student_loss, self.teacher, labelling, second)
         return [
-            teacher,
-            Phase(
-                "tiles",
-                self.student_loss,
-                without(self.teacher),
-                self.targets,
-                second,
-                prior=self.settings.pseudo_labels == "posterior",
-            ),
+            Phase("bags", self.teacher_loss, self.student, span=first),
+            student._replace(uses_probe=kind == "posterior"),
         ]
 
-    def targets(self, scores: Tensor, labels: Tensor, slides: Tensor, progress: float) -> Tensor:
-        return pseudo_labels(scores, labels, slides, self.settings.pseudo_labels, progress)
+    def loss(self, output: Output, batch: Batch) -> Tensor:
+        """Binary cross-entropy, for each class against the normal one."""
+        truth = F.one_hot(batch.labels, output.logits.shape[1])[:, 1:].float()
+        truth = truth + self.label_smoothing * (0.5 - truth)
+        logits = output.logits[:, 1:].float()
+        return F.binary_cross_entropy_with_logits(logits, truth, batch.weights[:, None])
 
-    def teacher_loss(self, batch: Batch) -> Tensor:
-        return self._bag_loss(*self.bags(batch), batch)
+    def teacher_loss(self, network: Network, batch: Batch) -> Tensor:
+        return self.loss(self(*network.bags(batch)), batch)
 
-    def student_loss(self, batch: Batch) -> Tensor:
+    def student_loss(self, network: Network, batch: Batch) -> Tensor:
+        """Each of the batch's bags is one tile."""
         assert self.student
-        targets = torch.empty_like(batch.targets[:, 0]).index_copy_(
-            0, batch.slots[:, 0], batch.targets[:, 0]
-        )
-        scores, blends = [], []
-        for stack, own in zip(
-            batch.stacks, targets.split(list(map(len, batch.stacks))), strict=True
+        in_order = batch.targets[:, 0]
+        stacked = torch.empty_like(in_order).index_copy_(0, batch.slots[:, 0], in_order)
+        logits, blends = [], []
+        for stack, targets in zip(
+            batch.stacks, stacked.split(list(map(len, batch.stacks))), strict=True
         ):
-            if (
-                self.settings.mixup
-            ):  # a blend cannot be learnt by heart, and nor can its wrong label
+            if self.settings.mixup:  # a blend cannot be memorised, and nor can its wrong label
                 share = (self.settings.mixup * torch.rand(len(stack), 1)).to(stack.device)
                 stack = stack.lerp(stack.roll(1, 0), share[..., None, None])
-                own = own.lerp(own.roll(1, 0), share)
-            scores.append(self._pooled(self.student(self.encoder(self.cut(self.pixels(stack))))))
-            blends.append(own)
-        return hybrid_loss(
-            torch.cat(scores).float(), torch.cat(blends), self.settings
-        ) + self.sparsity(batch.progress)
+                targets = targets.lerp(targets.roll(1, 0), share)
+            logits.append(self._pooled(self.student(network.encode(stack).cells)))
+            blends.append(targets)
+        loss = hybrid_loss(torch.cat(logits).float(), torch.cat(blends), self.settings)
+        return loss + network.encoder.penalty(batch.progress)
 
-    def joint_loss(self, batch: Batch) -> Tensor:
-        tiles, mask = self.bags(batch)
-        present, student = batch.slots >= 0, tiles[:, :, 0].chunk(2, dim=2)[1]
-        return self._bag_loss(tiles, mask, batch) + hybrid_loss(
-            student[present].float(), batch.targets[present], self.settings
-        )
+    def joint_loss(self, network: Network, batch: Batch) -> Tensor:
+        bags, mask = network.bags(batch)
+        student, targets = bags.chunk(2, dim=2)[1][mask].float(), batch.targets[mask]
+        return self.loss(self(bags, mask), batch) + hybrid_loss(student, targets, self.settings)
 
     def _pooled(self, cells: Tensor) -> Tensor:
-        """A tile's scores from its cells', (N, K - 1, h, w).
+        """A tile's logits from its cells', (tile, K - 1, h, w).
 
-        A mean rewards the scan for spreading a small nest's score over its whole tile.
+        Local cells take the log-mean-exp, as a mean would reward smearing a nest over its tile.
         """
-        if self.settings.context > 1:
+        if not self.local:
             return cells.mean((2, 3))
         return cells.logsumexp((2, 3)) - math.log(cells.shape[2] * cells.shape[3])
-
-    def _bag_loss(self, tiles: Tensor, mask: Tensor, batch: Batch) -> Tensor:
-        logits = self.classify(tiles, mask).logits
-        truth = F.one_hot(batch.labels, logits.shape[1])[:, 1:].float()
-        truth = truth + self.settings.label_smoothing * (0.5 - truth)
-        return F.binary_cross_entropy_with_logits(
-            logits[:, 1:].float(), truth, batch.weights[:, None]
-        )

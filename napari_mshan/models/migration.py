@@ -1,24 +1,86 @@
-"""From a model file of format 1 to the current format."""
+"""From a model file or a checkpoint of format 1 to the current format."""
 
 import math
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from napari_mshan.errors import InputError
 from napari_mshan.io.labels import meaning
+from napari_mshan.models.tensor_files import Tensors
 from napari_mshan.runs import Run
+from napari_mshan.settings.migration import settings_from_format_1
 
-LASTING = re.compile(r"The label (follows|can be told)|The model gives|.*chance.*AUC 0\.[0-6]")
-"""The warnings of a run that are about its model, and not about the size of its test split."""
+PREFIXES = {
+    "mshan-paper": (
+        ("convolutions.norm.", "encoder.norm."),
+        ("(?=convolutions|attention)", "encoder."),
+        ("aggregator.", "aggregator.pooling."),
+    ),
+    "mshan": (
+        ("(?=convolutions|attention|contrast)", "encoder."),
+        ("scan.", "aggregator.windows."),
+        ("aggregator.", "aggregator.head.pooling."),
+        ("", "aggregator.head."),
+    ),
+    **dict.fromkeys(("dsagl", "dsagl-paper"), (("encoder.", "encoder."),)),
+}
+"""By aggregator: how a weight's name began, and how it begins now. The first match counts."""
+MODEL_WARNINGS = re.compile(
+    r"The label (follows|can be told)|The model gives|.*chance.*AUC 0\.[0-6]"
+)
+"""Those of a run that are about its model, and not about the size of its test split."""
 
 
-def from_format_1(card: dict[str, Any], path: Path) -> dict[str, Any]:
-    """Format 1 has no warnings and no attained sensitivity; both follow from what it does hold."""
-    settings, validation, normal = card["settings"], card.get("validation", {}), card["classes"][0]
-    positives, slides = validation.get("positives", 0), validation.get("slides", 0)
-    warnings = []
+def card_from_format_1(card: dict[str, Any], path: Path) -> dict[str, Any]:
+    optics, limits, positives = card["optics"], card["limits"], card["validation"]["positives"]
+    picture = optics["band_count"] <= 4 and optics["wavelengths"] is None
+    rank = max(1, int((1 - card["settings"]["sensitivity"]) * (positives + 1) + 1e-9))
+    return card | {
+        "format_version": 2,
+        "settings": settings_from_format_1(card["settings"]),
+        "optics": optics
+        | {
+            "modality": "picture" if picture else "spectral",
+            "flare": 0.25 * (picture and optics["quantity"] == "transmittance"),
+            "magnification_tolerance": 0.15,
+            "most_enlargement": 2.1,
+        },
+        "limits": {
+            "blank": {key: limits[key] for key in ("spread", "saturated")},
+            "saturation": {"saturated": limits["saturated"]},
+            "distance": {key: limits[key] for key in ("distance", "offset")}
+            | {"foreign_tiles": 0.05},
+        },
+        "decision": card["decision"] | {"sensitivity": max(0, 1 - rank / (positives + 1))},
+        "warnings": _warnings(card, path),
+    }
+
+
+def weights_from_format_1(weights: Tensors, aggregator: str) -> Tensors:
+    """Format 1 had one module for each architecture, which held both encoder and aggregator."""
+    specific = PREFIXES.get(aggregator, (("encoder.", "encoder.layers."),))
+    rules = (("stem.", "encoder.bottleneck."), *specific, ("", "aggregator."))
+
+    def renamed(name: str) -> str:
+        old, new = next(rule for rule in rules if re.match(rule[0], name))
+        return re.sub(f"^{old}", new, name)
+
+    return {renamed(name): values for name, values in weights.items()}
+
+
+def order_in_format_1(names: Sequence[str]) -> list[int]:
+    """The indices of an optimiser's parameters, in the order in which format 1 numbered them."""
+    first = (".gate", ".offset", ".token")
+    return sorted(range(len(names)), key=lambda index: not names[index].endswith(first))
+
+
+def _warnings(card: dict[str, Any], path: Path) -> list[str]:
+    """Format 1 stores none, so they come from its validation metrics and its run folder."""
+    settings, validation, normal = card["settings"], card["validation"], card["classes"][0]
+    positives, slides, warnings = validation["positives"], validation["slides"], []
     if not (meaning(normal) == "normal" or settings["positive"] or settings["normal"]):
         warnings.append(
             f"This model took {normal!r} for the normal class without being told so. If that is "
@@ -34,7 +96,5 @@ def from_format_1(card: dict[str, Any], path: Path) -> dict[str, Any]:
             )
     if path == (run := Run(path.parent)).model:
         with suppress(InputError):
-            warnings += filter(LASTING.match, run.read_metrics()["warnings"])
-    rank = max(1, int((1 - settings["sensitivity"]) * (positives + 1) + 1e-9))
-    decision = card["decision"] | {"sensitivity": max(0, 1 - rank / (positives + 1))}
-    return card | {"format_version": 2, "warnings": warnings, "decision": decision}
+            warnings += filter(MODEL_WARNINGS.match, run.read_metrics()["warnings"])
+    return warnings

@@ -5,48 +5,57 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
+from typing import Annotated, Any
 
 import numpy as np
 import torch
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, PlainSerializer, PlainValidator
 from safetensors import SafetensorError
 
-from napari_mshan.errors import InputError, naming
+from napari_mshan.errors import InputError, naming_errors
 from napari_mshan.io.hashing import BYTES, near_pairs
 from napari_mshan.io.slide import Slide
 from napari_mshan.io.writing import write_whole
+from napari_mshan.messages import DEMONSTRATION, sensitivity_caution
 from napari_mshan.models import tensor_files
-from napari_mshan.models.architectures import build_network
-from napari_mshan.models.decision import Decision
-from napari_mshan.models.migration import from_format_1
+from napari_mshan.models.calibrator import Calibrator
+from napari_mshan.models.devices import CPU_VALUES
+from napari_mshan.models.migration import card_from_format_1, weights_from_format_1
 from napari_mshan.models.network import Network
+from napari_mshan.models.preprocessor import Preprocessor
+from napari_mshan.models.tensor_files import Tensors
 from napari_mshan.runs import BUNDLED, Run
-from napari_mshan.settings import Settings
+from napari_mshan.settings.registry import AGGREGATORS, ENCODERS
+from napari_mshan.settings.resolution import Settings
+from napari_mshan.spectra.acquisition import Acquisition
 from napari_mshan.spectra.basis import Basis
-from napari_mshan.spectra.domain import Domain, Limits
-from napari_mshan.spectra.optics import Optics
-from napari_mshan.words import DEMONSTRATION, sensitivity_caution
+from napari_mshan.spectra.domain import Domain
+from napari_mshan.spectra.domain_checks import CHECKS, Limits
 
 FORMAT_VERSION = 2
 NO_HASHES = np.empty((0, BYTES), np.uint8)
 
 
-class Card(BaseModel, frozen=True):
+def _settings(value: Any) -> Settings:
+    return value if isinstance(value, Settings) else Settings.from_flat(value)
+
+
+class ModelCard(BaseModel, frozen=True, populate_by_name=True):
     """Everything about a model but its arrays."""
 
     format_version: int = FORMAT_VERSION
-    settings: Settings
+    settings: Annotated[Settings, PlainValidator(_settings), PlainSerializer(Settings.flat)]
     classes: list[str]
     """The normal class first."""
-    optics: Optics
+    acquisition: Acquisition = Field(alias="optics")
     limits: Limits
-    decision: Decision
+    calibrator: Calibrator = Field(alias="decision")
     simulated: bool
     """Trained on simulated tissue, and so a demonstration."""
     trained_on: list[str]
     """Fingerprints of the fields that shaped the model. They hold no names."""
     validation: dict[str, float] = {}
-    """Figures on the held-out slides that the cuts were fitted on."""
+    """Metrics on the held-out slides that the thresholds were set on."""
     warnings: list[str] = []
     """What training found wrong with the model or its cohort."""
 
@@ -63,12 +72,14 @@ class Card(BaseModel, frozen=True):
     @property
     def negative_cautions(self) -> list[str]:
         """What also goes with each negative call."""
-        return sensitivity_caution(self.settings.sensitivity, self.decision.sensitivity)
+        return sensitivity_caution(
+            self.settings.calibration.sensitivity, self.calibrator.sensitivity
+        )
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    card: Card
+    card: ModelCard
     basis: Basis
     domain: Domain
     network: Network
@@ -83,7 +94,14 @@ class Model:
 
     @property
     def wavelengths(self) -> np.ndarray | None:
-        return self.card.optics.bands.wavelengths
+        return self.card.acquisition.bands.wavelengths
+
+    def preprocessor(
+        self, basis: Basis | None = None, strip_values: int = CPU_VALUES
+    ) -> Preprocessor:
+        """Without a `basis`, it reads absorbance."""
+        card = self.card
+        return Preprocessor(card.acquisition, card.settings.preprocessing, basis, strip_values)
 
     def has_seen(self, slide: Slide) -> bool:
         """Whether the model was trained on the slide, or on any of its fields but blank ones."""
@@ -91,7 +109,7 @@ class Model:
         same = [fingerprint in known for fingerprint in slide.fingerprints]
         if all(same) or not (any(same) or len(self.hashes)):
             return all(same)
-        fields, hashes = slide.at(self.card.optics.pixel_size).hashes
+        fields, hashes = slide.at(self.card.acquisition.pixel_size).hashes
         if not slide.scan and any(same[index] for index in fields):
             return True
         return bool(len(near_pairs(hashes, self.hashes)))
@@ -115,7 +133,7 @@ class Model:
         for part, own in (("basis", self.basis), ("domain", self.domain)):
             arrays |= {f"{part}.{key}": value for key, value in vars(own).items()}
         tensors |= {key: torch.tensor(np.ascontiguousarray(value)) for key, value in arrays.items()}
-        return tensor_files.to_bytes(tensors, self.card.model_dump())
+        return tensor_files.to_bytes(tensors, self.card.model_dump(by_alias=True))
 
 
 def load_model(source: str | PathLike[str] = "mshan") -> Model:
@@ -137,7 +155,7 @@ def load_model(source: str | PathLike[str] = "mshan") -> Model:
             f"{path}: no such model file or run folder. Bundled models: {', '.join(BUNDLED)}"
         )
     try:
-        with naming(path):
+        with naming_errors(path):
             stored = tensor_files.read_metadata(path)
             if stored["format_version"] > FORMAT_VERSION:
                 raise InputError(
@@ -145,12 +163,18 @@ def load_model(source: str | PathLike[str] = "mshan") -> Model:
                 )
             content = path.read_bytes()
         tensors = tensor_files.verified(content, stored)
+        weights = _under("network.", tensors)
         if stored["format_version"] == 1:
-            stored = from_format_1(stored, path)
+            stored = card_from_format_1(stored, path)
+            weights = weights_from_format_1(
+                _under("network.", tensors), stored["settings"]["aggregator"]
+            )
         else:
             del stored[tensor_files.CHECKSUM_KEY]  # which must be there
         checksum = hashlib.sha256(content).hexdigest()
-        return replace(_assemble(Card(**stored), tensors, name), file_checksum=checksum)
+        _check_components(path, stored)
+        model = _assemble(ModelCard(**stored), tensors, weights, name)
+        return replace(model, file_checksum=checksum)
     except InputError:
         raise
     except (
@@ -164,18 +188,26 @@ def load_model(source: str | PathLike[str] = "mshan") -> Model:
         raise InputError(f"{path}: not a napari-mshan model file, or a damaged one") from error
 
 
-def _assemble(card: Card, tensors: dict[str, torch.Tensor], name: str) -> Model:
-    def part(prefix: str) -> dict[str, torch.Tensor]:
-        return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
+def _check_components(path: Path, stored: dict[str, Any]) -> None:
+    settings = stored["settings"]
+    wanted = {settings["encoder"], settings["aggregator"], *stored["limits"]}
+    if missing := ", ".join(wanted - {*ENCODERS, *AGGREGATORS, *CHECKS}):
+        raise InputError(f"{path}: it needs {missing}, which this napari-mshan lacks; upgrade")
 
-    basis = Basis(**{key: value.numpy() for key, value in part("basis.").items()})
-    domain = Domain(**{key: value.numpy() for key, value in part("domain.").items()})
+
+def _under(prefix: str, tensors: Tensors) -> Tensors:
+    return {key.removeprefix(prefix): tensors[key] for key in tensors if key.startswith(prefix)}
+
+
+def _assemble(card: ModelCard, tensors: Tensors, weights: Tensors, name: str) -> Model:
+    basis = Basis(**{key: value.numpy() for key, value in _under("basis.", tensors).items()})
+    domain = Domain(**{key: value.numpy() for key, value in _under("domain.", tensors).items()})
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise ValueError("the weights are not finite")
-    if {len(basis.projection), len(domain.whitening)} != {card.optics.band_count}:
+    if {len(basis.projection), len(domain.whitening)} != {card.acquisition.band_count}:
         raise ValueError("the arrays do not fit the bands")
     with torch.random.fork_rng(devices=[]):
-        network = build_network(card.settings, basis.projection.shape[1], len(card.classes))
-    network.load_state_dict(part("network."))
+        network = Network(card.settings, basis.projection.shape[1], len(card.classes))
+    network.load_state_dict(weights)
     hashes = np.asarray(tensors.get("training.hashes", NO_HASHES), np.uint8).reshape(-1, BYTES)
     return Model(card, basis, domain, network.eval(), name, hashes=hashes)

@@ -5,13 +5,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from napari_mshan.settings import Settings
+from napari_mshan.settings.components import DSAGLSettings
 
 CLEAN_QUANTILE = 0.85
 """Below this quantile of the normal slides' scores, a tile is taken to be negative."""
 WARM_UP = 0.2
 """For this share of training the scores mean little, and tiles take their slide's label."""
-SETTLED, DOUBT = 0.45, 0.02
+SETTLED, FINAL_SMOOTHING = 0.45, 0.02
 """By this share the slide's label has faded to this weight, which lets a missed tile be found."""
 
 
@@ -31,10 +31,14 @@ def pseudo_labels(
         return own * (soft if kind == "soft" else soft > 0.5)
     if progress >= WARM_UP:
         for label in labels[labels > 0].unique().tolist():
-            column, mine = scores[:, label - 1].numpy(), (labels == label).numpy()
-            chances = posterior(column[mine], column[labels == 0], slides[mine].numpy())
-            doubt = np.interp(progress, (WARM_UP, SETTLED), (0.5, DOUBT))
-            own[mine, label - 1] = torch.from_numpy(doubt + (1 - doubt) * chances).float()
+            column, in_class = scores[:, label - 1].numpy(), (labels == label).numpy()
+            probabilities = posterior(
+                column[in_class], column[labels == 0], slides[in_class].numpy()
+            )
+            smoothing = np.interp(progress, (WARM_UP, SETTLED), (0.5, FINAL_SMOOTHING))
+            own[in_class, label - 1] = torch.from_numpy(
+                smoothing + (1 - smoothing) * probabilities
+            ).float()
     return own
 
 
@@ -46,33 +50,33 @@ def posterior(mixed: np.ndarray, normal: np.ndarray, slides: np.ndarray) -> np.n
     """
     from scipy.optimize import isotonic_regression  # slow to import, and only training needs it
 
-    cut = np.quantile(normal, CLEAN_QUANTILE)
-    normal_share = min(1.0, (mixed <= cut).mean() / (normal <= cut).mean())
+    threshold = np.quantile(normal, CLEAN_QUANTILE)
+    normal_share = min(1.0, (mixed <= threshold).mean() / (normal <= threshold).mean())
     is_mixed = np.r_[np.ones(len(mixed)), np.zeros(len(normal))]
     weights = np.where(is_mixed, 1 / len(mixed), 1 / len(normal))
     order = np.argsort(np.r_[mixed, normal], kind="stable")
     fitted = np.empty(len(order))
     fitted[order] = isotonic_regression(is_mixed[order], weights=weights[order]).x
     fitted = fitted[: len(mixed)].clip(1e-6)
-    chances = np.clip(1 - normal_share * (1 - fitted) / fitted, 0, 1)
-    chances = chances**2 / (chances**2 + (1 - chances) ** 2)
+    probabilities = np.clip(1 - normal_share * (1 - fitted) / fitted, 0, 1)
+    probabilities = probabilities**2 / (probabilities**2 + (1 - probabilities) ** 2)
     # Every positive slide holds a positive tile: most likely its best.
     ranked = np.lexsort((-mixed, slides))
     best = ranked[np.unique(slides[ranked], return_index=True)[1]]
-    chances[best] = np.maximum(chances[best], 0.5)
-    return chances
+    probabilities[best] = np.maximum(probabilities[best], 0.5)
+    return probabilities
 
 
-def hybrid_loss(logits: Tensor, targets: Tensor, settings: Settings) -> Tensor:
+def hybrid_loss(logits: Tensor, targets: Tensor, settings: DSAGLSettings) -> Tensor:
     """`(1 - distillation) * weighted CE + distillation * T² * KL(teacher || student)`."""
     weighted = -(
         targets * F.logsigmoid(logits)
         + settings.negative_weight * (1 - targets) * F.logsigmoid(-logits)
     )
-    heat = settings.temperature
-    teacher = (targets.logit(eps=1e-6) / heat).sigmoid()
-    divergence = F.binary_cross_entropy_with_logits(logits / heat, teacher, reduction="none")
+    temperature = settings.temperature
+    teacher = (targets.logit(eps=1e-6) / temperature).sigmoid()
+    divergence = F.binary_cross_entropy_with_logits(logits / temperature, teacher, reduction="none")
     divergence = divergence + torch.xlogy(teacher, teacher) + torch.xlogy(1 - teacher, 1 - teacher)
     return (
-        (1 - settings.distillation) * weighted + settings.distillation * heat**2 * divergence
+        (1 - settings.distillation) * weighted + settings.distillation * temperature**2 * divergence
     ).mean()

@@ -9,7 +9,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load, save
 
-from napari_mshan.errors import InputError, naming
+from napari_mshan.errors import InputError, naming_errors
 
 METADATA_KEY, CHECKSUM_KEY = "napari_mshan", "sha256"
 BLANK = "0" * 64
@@ -45,7 +45,7 @@ def verified(content: bytes, metadata: dict[str, Any]) -> Tensors:
 def read_work_file(path: Path) -> Tensors:
     """A checkpoint, or another file of an unfinished run."""
     try:
-        with naming(path):
+        with naming_errors(path):
             return verified(path.read_bytes(), read_metadata(path))
     except (SafetensorError, ValueError, TypeError) as error:
         raise InputError(

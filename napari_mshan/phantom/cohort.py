@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 from spectral import envi
 
-from napari_mshan.errors import InputError, naming
+from napari_mshan.errors import InputError, naming_errors
 from napari_mshan.io.cube import SIMULATED
 from napari_mshan.io.writing import require_space
 from napari_mshan.phantom.anatomy import Cluster, Section
-from napari_mshan.phantom.optics import SCALE, WAVELENGTHS, Patient, Recipe, Scanner
-from napari_mshan.progress import Progress, counted, silent
+from napari_mshan.phantom.imaging import SCALE, WAVELENGTHS, Patient, Scanner, TissueModel
+from napari_mshan.progress import Progress, silent, with_progress
 
 SIDES = (16, 4096)
 LABELS = ("normal", "tumour")
@@ -29,7 +29,7 @@ class Phantom:
     size: tuple[int, int] = (696, 520)
     """(y, x)."""
     seed: int = 0
-    recipe: Recipe = field(default_factory=Recipe)
+    tissue_model: TissueModel = field(default_factory=TissueModel)
 
     def __post_init__(self) -> None:
         if min(self.slides, self.fields) < 1 or self.seed < 0:
@@ -47,7 +47,7 @@ class Phantom:
 
     def write(self, out: Path, progress: Progress = silent) -> Path:
         """Write the slides, `truth/` and `cohort.csv` into an empty folder; return the table."""
-        with naming(out):
+        with naming_errors(out):
             if out.exists() and any(out.iterdir()):
                 raise InputError(f"{out}: this folder is not empty; choose a new one")
             require_space(out, self.bytes_needed, "the simulated cohort")
@@ -62,7 +62,7 @@ class Phantom:
                 nests = self.write_slide(index, out / name, overall)
                 np.savez_compressed(out / "truth" / f"{name}.npz", nests=nests)
                 rows.append((name, f"P{index // 2:03}", LABELS[index % 2]))
-            bands = np.flatnonzero(self.recipe.signature_shape > 0.5)
+            bands = np.flatnonzero(self.tissue_model.signature_shape > 0.5)
             truth = {"simulated": True, "signature_bands": bands.tolist()} | asdict(self)
             (out / "truth" / "signature.json").write_text(json.dumps(truth, indent=1))
             with (out / "cohort.csv").open("w", newline="") as table:
@@ -73,15 +73,15 @@ class Phantom:
         """Write one slide of the cohort, and return its nest masks, (field, y, x)."""
         tumour = bool(index % 2)
         rng = np.random.default_rng([self.seed, 1, index])
-        patient = Patient(self.recipe, np.random.default_rng([self.seed, 0, index // 2]))
-        scanner = Scanner(self.recipe, patient, tumour, rng)
+        patient = Patient(self.tissue_model, np.random.default_rng([self.seed, 0, index // 2]))
+        scanner = Scanner(self.tissue_model, patient, tumour, rng)
         clusters, streams = self._clusters(tumour, rng), rng.spawn(self.fields)
         folder.mkdir(parents=True, exist_ok=True)
 
         def write_field(number: int) -> np.ndarray:
-            grain = self.recipe.tumour_grain if tumour else 1.0
+            grain = self.tissue_model.tumour_grain if tumour else 1.0
             section = Section(
-                self.size, clusters[number], grain, self.recipe.vessels, streams[number]
+                self.size, clusters[number], grain, self.tissue_model.vessels, streams[number]
             )
             _save(folder / f"field{number + 1:02}", scanner.record(section, streams[number]))
             return section.nests
@@ -89,19 +89,21 @@ class Phantom:
         pool = ThreadPoolExecutor(max_workers=4)
         try:
             jobs = [pool.submit(write_field, number) for number in range(self.fields)]
-            return np.stack([job.result() for job in counted(jobs, "Simulating fields", progress)])
+            return np.stack(
+                [job.result() for job in with_progress(jobs, "Simulating fields", progress)]
+            )
         finally:
             pool.shutdown(cancel_futures=True)
 
     def _clusters(self, tumour: bool, rng: np.random.Generator) -> list[list[Cluster]]:
         """Each field's planted clusters. A normal slide gets benign ones in the nests' place."""
-        least, most = (min(radius, min(self.size) / 4) for radius in self.recipe.nest_radius)
+        least, most = (min(radius, min(self.size) / 4) for radius in self.tissue_model.nest_radius)
         clusters: list[list[Cluster]] = [[] for _ in range(self.fields)]
-        count = 1 if self.recipe.one_nest_at_edge else 1 + rng.binomial(self.fields, 0.2)
+        count = 1 if self.tissue_model.one_nest_at_edge else 1 + rng.binomial(self.fields, 0.2)
         for number in rng.integers(self.fields, size=count):
             radius = np.exp(rng.uniform(np.log(least), np.log(most)))
             centre = [rng.uniform(radius / 2, side - radius / 2) for side in self.size]
-            if self.recipe.one_nest_at_edge:
+            if self.tissue_model.one_nest_at_edge:
                 axis = rng.integers(2)
                 centre[axis] = rng.choice([radius / 2, self.size[axis] - radius / 2])
             clusters[number].append(Cluster(centre[0], centre[1], radius, tumour))

@@ -8,13 +8,13 @@ from pathlib import Path
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-from napari_mshan.errors import naming
+from napari_mshan.errors import naming_errors
 from napari_mshan.io.writing import require_space
 from napari_mshan.phantom.cohort import Phantom
-from napari_mshan.phantom.optics import Recipe
+from napari_mshan.phantom.imaging import TissueModel
 from napari_mshan.progress import Progress, silent
 
-SAMPLE = Phantom(slides=1, fields=6, seed=11, recipe=Recipe(nest_radius=(30, 70)))
+SAMPLE = Phantom(slides=1, fields=6, seed=11, tissue_model=TissueModel(nest_radius=(30, 70)))
 
 
 def sample_slide(progress: Progress = silent) -> Path:
@@ -22,7 +22,7 @@ def sample_slide(progress: Progress = silent) -> Path:
     cache = Path(os.environ.get("MSHAN_CACHE") or user_cache_path("napari-mshan"))
     cache /= "sample-" + hashlib.blake2b(repr(SAMPLE).encode(), digest_size=4).hexdigest()
     folder, partial = cache / "simulated-slide", cache / ".partial-slide"
-    with naming(cache):
+    with naming_errors(cache):
         cache.mkdir(parents=True, exist_ok=True)
         with FileLock(cache / ".lock"):
             if (

@@ -20,7 +20,7 @@ from napari_mshan.io.slide import Slide
 from napari_mshan.review.report import pdf_report
 from napari_mshan.review.store import SignOff
 from napari_mshan.spectra.display import Display
-from napari_mshan.spectra.sheet import every
+from napari_mshan.spectra.lazy_image import every
 
 if TYPE_CHECKING:
     from napari_mshan.diagnosis.result import Result
@@ -52,7 +52,7 @@ def _maps(slide: Slide, result: Result) -> list[bytes]:
     assert result.evidence_maps and result.attention_maps
     step = slide.scan.overview_step if slide.scan else 1
     thinned = every(step), every(step)
-    planes = [own.sheet[thinned] for own in (result.evidence_maps, result.attention_maps)]
+    planes = [own.image[thinned] for own in (result.evidence_maps, result.attention_maps)]
     channels = {"axes": "CYX", "Channel": {"Name": ["evidence", "attention"]}}
     return [
         json.dumps(geojson(result)).encode(),

@@ -11,10 +11,10 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 
 from napari_mshan.diagnosis.hotspots import Hotspot
-from napari_mshan.evaluation.figures import to_bytes
+from napari_mshan.evaluation.plots import to_bytes
 from napari_mshan.io.outputs import write_outputs
 from napari_mshan.io.slide import Slide
-from napari_mshan.spectra.sheet import Sheet, shrunk
+from napari_mshan.spectra.lazy_image import LazyImage, shrunk
 
 if TYPE_CHECKING:
     from napari_mshan.diagnosis.result import Result
@@ -34,14 +34,14 @@ EVIDENCE_COLOURS = (
 """Evidence against is clear, so that a normal slide is quiet."""
 
 
-def draw_overview(axes: Axes, slide: Slide, rgb: Sheet, result: Result | None) -> None:
+def draw_overview(axes: Axes, slide: Slide, rgb: LazyImage, result: Result | None) -> None:
     """A result outside the model's domain gets no overlay."""
     height, width = slide.shape
     axes.imshow(shrunk(rgb, LONGEST_SIDE), extent=(0, width, height, 0))
     axes.set_axis_off()
     if result and result.valid and result.evidence_maps:
         shown = axes.imshow(
-            shrunk(result.evidence_maps.sheet, LONGEST_SIDE),
+            shrunk(result.evidence_maps.image, LONGEST_SIDE),
             cmap=LinearSegmentedColormap.from_list(
                 "evidence", np.multiply(EVIDENCE_COLOURS, (1, 1, 1, 0.7))
             ),
@@ -63,12 +63,12 @@ def frame(slide: Slide, spot: Hotspot, least: int = 96) -> tuple[np.ndarray, np.
     return np.clip(start + (size - side) // 2, spot.origin, spot.origin + room - side), side
 
 
-def thumbnail(slide: Slide, rgb: Sheet, spot: Hotspot, longest: int) -> np.ndarray:
+def thumbnail(slide: Slide, rgb: LazyImage, spot: Hotspot, longest: int) -> np.ndarray:
     (top, left), (height, width) = frame(slide, spot)
     return shrunk(rgb[top : top + height, left : left + width], longest)
 
 
-def save_overview(result: Result, rgb: Sheet, path: Path) -> None:
+def save_overview(result: Result, rgb: LazyImage, path: Path) -> None:
     figure = Figure((10, 9), layout="constrained")
     axes = figure.subplots()
     draw_overview(axes, result.slide, rgb, result)

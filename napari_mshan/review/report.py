@@ -11,7 +11,7 @@ import numpy as np
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.text import Text
 
-from napari_mshan.evaluation import figures
+from napari_mshan.evaluation import plots
 from napari_mshan.io.labels import same_finding
 from napari_mshan.io.slide import Slide
 from napari_mshan.review.fonts import printable
@@ -19,7 +19,7 @@ from napari_mshan.review.overview import draw_overview, frame, thumbnail
 from napari_mshan.review.store import SignOff
 from napari_mshan.spectra.description import describe
 from napari_mshan.spectra.display import Display
-from napari_mshan.spectra.measuring import Spectrometer
+from napari_mshan.spectra.measuring import SpectrumReader
 from napari_mshan.spectra.quality import quality_findings
 
 if TYPE_CHECKING:
@@ -85,7 +85,7 @@ def pdf_report(slide: Slide, result: Result | None, signoffs: Sequence[SignOff])
     for text in page.findobj(Text):
         shown, families = printable(text.get_text())
         text.set(text=shown, fontfamily=families, parse_math=False)
-    return figures.to_bytes(page, "pdf", 200)
+    return plots.to_bytes(page, "pdf", 200)
 
 
 def _heading(slide: Slide, result: Result | None, signoff: SignOff | None) -> list[Paragraph]:
@@ -122,7 +122,7 @@ def _about_model(result: Result) -> str:
         share = f"{known['auc']:.1%}"
         tested = f"On {slides} it ranked a positive above a normal one {share} of the time (AUC)."
     checksum = model.checksum[:12]
-    return f"Model. {model.name} ({model.card.settings.arch}, checksum {checksum}). {tested}"
+    return f"Model. {model.name} ({model.card.settings.recipe.arch}, checksum {checksum}). {tested}"
 
 
 def _pictures(part: SubFigure, display: Display, result: Result | None) -> None:
@@ -151,23 +151,23 @@ def _pictures(part: SubFigure, display: Display, result: Result | None) -> None:
 
 
 def _plots(part: SubFigure, display: Display, result: Result | None) -> None:
-    meter, (left, right) = Spectrometer(display), part.subplots(1, 2)
-    scale = meter.scales[0]
-    sample = np.ma.masked_invalid(meter.sample(scale))
-    curves: list[figures.Curve] = [
-        ("whole slide", meter.axis, sample.mean(axis=1), sample.std(axis=1))
+    spectrum_reader, (left, right) = SpectrumReader(display), part.subplots(1, 2)
+    scale = spectrum_reader.scales[0]
+    sample = np.ma.masked_invalid(spectrum_reader.sample(scale))
+    curves: list[plots.Curve] = [
+        ("whole slide", spectrum_reader.axis, sample.mean(axis=1), sample.std(axis=1))
     ]
     if result and result.valid and result.evidence_maps and result.band_attention is not None:
-        if found := meter.over(np.asarray(result.evidence_maps.sheet) > 0, scale):
-            curves.append(("hotspots", meter.axis, *found))
-        figures.band_attention(right, result.model.card.optics.bands, result.band_attention)
+        if found := spectrum_reader.over(np.asarray(result.evidence_maps.image) > 0, scale):
+            curves.append(("hotspots", spectrum_reader.axis, *found))
+        plots.band_attention(right, result.model.card.acquisition.bands, result.band_attention)
         right.set(ylabel="Weight in the answer", yticks=[])
     else:
         right.set_axis_off()
-    figures.spectra(left, curves, scale.capitalize())
+    plots.spectra(left, curves, scale.capitalize())
     left.set(
         xlabel="Band" if display.wavelengths is None else "Wavelength (nm)",
-        ylim=meter.limits(scale),
+        ylim=spectrum_reader.limits(scale),
     )
     for text in part.findobj(Text):
         text.set_fontsize(8)

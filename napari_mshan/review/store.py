@@ -12,7 +12,7 @@ from typing import Any
 
 from platformdirs import user_data_path
 
-from napari_mshan.errors import InputError, naming
+from napari_mshan.errors import InputError, naming_errors
 
 FORMAT_VERSION = 2
 APPLICATION_ID = 0x4D53484E  # "MSHN"
@@ -42,7 +42,7 @@ FROM_FORMAT_1 = (
 
 
 @dataclass(frozen=True)
-class Listing:
+class WorklistEntry:
     """A slide on the worklist."""
 
     path: str
@@ -94,7 +94,7 @@ class Store:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        with naming(path):
+        with naming_errors(path):
             path.parent.mkdir(parents=True, exist_ok=True)
         with self._open() as database:
             database.execute("BEGIN IMMEDIATE")
@@ -110,7 +110,7 @@ class Store:
             for statement in FROM_FORMAT_1 * (version == 1):
                 database.execute(statement)
 
-    def add(self, listings: Iterable[Listing], *, complete: bool = False) -> None:
+    def add(self, listings: Iterable[WorklistEntry], *, complete: bool = False) -> None:
         """A listed slide keeps its patient if none is given; its options too, unless `complete`."""
         with self._open() as database:
             database.executemany(
@@ -127,10 +127,12 @@ class Store:
             database.executemany("DELETE FROM slides WHERE path = ?", keys)
             database.executemany("DELETE FROM results WHERE path = ?", keys)
 
-    def listings(self) -> list[Listing]:
+    def listings(self) -> list[WorklistEntry]:
         with self._open() as database:
             rows = database.execute("SELECT * FROM slides ORDER BY rowid").fetchall()
-        return [Listing(path, patient, json.loads(options)) for path, patient, options in rows]
+        return [
+            WorklistEntry(path, patient, json.loads(options)) for path, patient, options in rows
+        ]
 
     def keep_result(
         self, path: str, model: str, stamp: str, summary: dict[str, Any], content: bytes

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from napari_mshan.errors import InputError, naming
+from napari_mshan.errors import InputError, naming_errors
 from napari_mshan.io.cohort import read_cohort
 from napari_mshan.io.columns import OPENING
 from napari_mshan.io.contents import entries
@@ -17,13 +17,13 @@ from napari_mshan.io.formats import is_ours
 from napari_mshan.io.labels import same_finding
 from napari_mshan.io.slide import Slide, open_slide
 from napari_mshan.io.tables import write_table
-from napari_mshan.review.store import Listing, SignOff, Store, reviewer_key
+from napari_mshan.review.store import SignOff, Store, WorklistEntry, reviewer_key
 
 TABLES = (".csv", ".tsv", ".txt", ".xlsx")
 
 
 @dataclass(frozen=True)
-class Finding:
+class SlideStatus:
     """What is known of a listed slide, as its files now are."""
 
     fingerprint: str | None = None
@@ -32,7 +32,7 @@ class Finding:
     call: str | None = None
     normal: bool = False
     """Whether the call is the normal class."""
-    chance: float | None = None
+    probability: float | None = None
     """Of anything but the normal class."""
     reasons: str = ""
     notes: str = ""
@@ -58,7 +58,7 @@ class Finding:
             if self.normal
             else int(not self.positive)
         )
-        return group, -(self.chance or 0)
+        return group, -(self.probability or 0)
 
     @property
     def verdict(self) -> str:
@@ -73,24 +73,24 @@ def add_slides(store: Store, source: Path) -> list[str]:
         rows = [row for row in table.rows if row.slide]
         store.add(
             [
-                Listing(str(table.locate(r.slide).resolve()), r.patient, table.options(r))
+                WorklistEntry(str(table.locate(r.slide).resolve()), r.patient, table.options(r))
                 for r in rows
             ],
             complete=True,
         )
         return [*table.problems, *table.notes]
-    with naming(source):
+    with naming_errors(source):
         if source.is_file() or any(own.is_file() and is_ours(own) for own in entries(source)):
-            store.add([Listing(str(source.resolve()))])
+            store.add([WorklistEntry(str(source.resolve()))])
             return []
     found = find_slides(source, unclear="slides")
     if not found.labels:
         raise InputError(" ".join([f"{source}: no slides were found here.", *found.notes]))
-    store.add([Listing(str(slide.resolve())) for slide in found.labels])
+    store.add([WorklistEntry(str(slide.resolve())) for slide in found.labels])
     return found.notes
 
 
-def listing_of(slide: Slide, listings: Iterable[Listing]) -> Listing:
+def listing_of(slide: Slide, listings: Iterable[WorklistEntry]) -> WorklistEntry:
     """An open slide as it was opened, with the patient that the list gives it."""
 
     def plain(value: Any) -> Any:
@@ -98,10 +98,10 @@ def listing_of(slide: Slide, listings: Iterable[Listing]) -> Listing:
 
     path = str(slide.path.resolve())
     patient = next((own.patient for own in listings if own.path == path), "")
-    return Listing(path, patient, json.loads(json.dumps(dict(slide.options), default=plain)))
+    return WorklistEntry(path, patient, json.loads(json.dumps(dict(slide.options), default=plain)))
 
 
-class Decisions:
+class SignOffs:
     """Sign-offs by slide. They follow its data: to a copy, and never to a slide imaged anew."""
 
     def __init__(self, entries: Iterable[SignOff]) -> None:
@@ -120,16 +120,16 @@ class Decisions:
         decided = (reviewer_key(own.reviewer) for own in self.history(fingerprint) if own.decision)
         return reviewer_key(reviewer) in decided
 
-    def agreement(self, findings: Iterable[Finding]) -> str:
+    def agreement(self, statuses: Iterable[SlideStatus]) -> str:
         """Between the model and each reviewer's first answer, where that was given blind."""
-        known = {finding.fingerprint: finding for finding in findings}
+        known = {status.fingerprint: status for status in statuses}
         firsts = {
             (entry.fingerprint, reviewer_key(entry.reviewer)): entry
             for history in self._by_slide.values()
             for entry in reversed(history)
             if entry.decision
         }
-        pairs = [(e, known.get(e.fingerprint, Finding())) for e in firsts.values() if e.blind]
+        pairs = [(e, known.get(e.fingerprint, SlideStatus())) for e in firsts.values() if e.blind]
         called = [
             same_finding(str(entry.decision), call, own.classes * (call in own.classes))
             for entry, own in pairs
@@ -146,7 +146,9 @@ class Decisions:
         )
 
 
-def export_worklist(path: Path, rows: Sequence[tuple[Listing, Finding, SignOff | None]]) -> None:
+def export_worklist(
+    path: Path, rows: Sequence[tuple[WorklistEntry, SlideStatus, SignOff | None]]
+) -> None:
     """Each row comes with its latest sign-off."""
     header = (
         "slide",
@@ -162,25 +164,25 @@ def export_worklist(path: Path, rows: Sequence[tuple[Listing, Finding, SignOff |
         "comment",
     )
     table = []
-    for listing, finding, last in rows:
+    for listing, status, last in rows:
         signed = (
             (last.decision or "deferred", last.reviewer, last.time, last.comment)
             if last
             else ("",) * 4
         )
         said = (
-            "" if finding.error else finding.verdict,
-            finding.chance,
-            finding.reasons,
-            finding.notes,
-            finding.error,
+            "" if status.error else status.verdict,
+            status.probability,
+            status.reasons,
+            status.notes,
+            status.error,
         )
         table.append((listing.path, listing.patient or (last and last.patient), *said, *signed))
     write_table(path, header, table)
 
 
 def export_cohort(
-    path: Path, entries: Sequence[SignOff], listings: Sequence[Listing]
+    path: Path, entries: Sequence[SignOff], listings: Sequence[WorklistEntry]
 ) -> tuple[int, int]:
     """Write each slide's latest decision as a cohort table.
 
@@ -189,7 +191,7 @@ def export_cohort(
     listed = {listing.path: listing for listing in listings}
     latest, rows = {entry.fingerprint: entry for entry in entries}, []
     for entry in latest.values():
-        listing = listed.get(entry.path, Listing(entry.path))
+        listing = listed.get(entry.path, WorklistEntry(entry.path))
         own, patient = listing.options, listing.patient or entry.patient
         try:
             unchanged = (

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from napari_mshan.errors import InputError, naming
+from napari_mshan.errors import InputError, naming_errors
 from napari_mshan.io.cube import Cube, spread
 from napari_mshan.io.scan import Scan
 from napari_mshan.io.slide import Slide
 from napari_mshan.spectra.calibration import ALL, calibrated
-from napari_mshan.spectra.sheet import Sheet, as_slice, pasted
+from napari_mshan.spectra.lazy_image import LazyImage, as_slice, pasted
 
 RGB_NM = (640, 550, 460)
 CONTRAST_PERCENTILES = (0.2, 99.8)
@@ -76,14 +76,14 @@ class Display:
         return spread(self.slide.fields, CONTRAST_FIELDS)
 
     @property
-    def bands(self) -> Sheet:
+    def bands(self) -> LazyImage:
         """(band, y, x) calibrated values. Gaps and missing values are NaN."""
 
         def read(bands: range, rows: range, columns: range) -> np.ndarray:
             planes = [self._band(band, rows, columns) for band in bands]
             return planes[0] if len(planes) == 1 else np.stack(planes)
 
-        return Sheet.of((self.count, *self.slide.shape), read)
+        return LazyImage.of((self.count, *self.slide.shape), read)
 
     def limits(self, band: int) -> tuple[float, float]:
         """Contrast limits for one band, shared by all fields."""
@@ -102,10 +102,10 @@ class Display:
             return tuple(int(shown[np.abs(nm[shown] - wanted).argmin()]) for wanted in RGB_NM)
         return tuple(int(shown[round(share * (len(shown) - 1))]) for share in (0.8, 0.5, 0.2))
 
-    def rgb(self, bands: tuple[int, ...] | None = None) -> Sheet:
+    def rgb(self, bands: tuple[int, ...] | None = None) -> LazyImage:
         """(y, x, 3) uint8. Each channel's brightest tissue is white, and all share one stretch."""
         if self.slide.scan:
-            return _scan_sheet(self.slide.scan)
+            return _scan_image(self.slide.scan)
         shown = bands or self.default_rgb
         lows, highs = np.transpose([self.limits(band) for band in shown])
         if (lows > 0).all():  # one stretch keeps the hues, even on nearly clear tissue
@@ -120,7 +120,7 @@ class Display:
                 picture[..., place] = np.fmin(np.fmax(values, 0, out=values), 255, out=values)
             return picture
 
-        return Sheet.of((*self.slide.shape, 3), read, np.uint8)
+        return LazyImage.of((*self.slide.shape, 3), read, np.uint8)
 
     def _band(self, band: int, rows: range, columns: range) -> np.ndarray:
         def read(field: Cube, *window: range) -> np.ndarray:
@@ -139,7 +139,7 @@ class Display:
         """
         if len(self.slide.fields) > HELD_FIELDS:
             return field
-        with naming(field.path):
+        with naming_errors(field.path):
             version = [(own.st_size, own.st_mtime_ns) for own in map(Path.stat, field.files)]
         if field not in self._maps or self._maps[field][0] != version:
             data = field.data
@@ -162,7 +162,7 @@ class Display:
         ]
 
 
-def _scan_sheet(scan: Scan) -> Sheet:
+def _scan_image(scan: Scan) -> LazyImage:
     def read(rows: range, columns: range, colours: range) -> np.ndarray:
         step, coarse = min(rows.step, columns.step), scan.overview_step
         if step >= coarse:
@@ -174,4 +174,4 @@ def _scan_sheet(scan: Scan) -> Sheet:
             picture = picture[::down, ::across]
         return picture[..., as_slice(colours)]
 
-    return Sheet.of((*scan.shape, 3), read, np.uint8)
+    return LazyImage.of((*scan.shape, 3), read, np.uint8)

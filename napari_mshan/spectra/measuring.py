@@ -7,18 +7,18 @@ from typing import Literal
 import numpy as np
 
 from napari_mshan.io.cube import Cube
-from napari_mshan.progress import Progress, counted
+from napari_mshan.progress import Progress, with_progress
+from napari_mshan.spectra.acquisition import DARKEST
 from napari_mshan.spectra.basis import PixelStatistics
 from napari_mshan.spectra.calibration import ALL, calibrated, quantity
 from napari_mshan.spectra.display import Display, mosaic, within
-from napari_mshan.spectra.optics import DARKEST
 
 Scale = Literal["stored values", "transmittance", "absorbance"]
 STRIP_VALUES = 2_000_000
 
 
 @dataclass(frozen=True, eq=False)
-class Spectrometer:
+class SpectrumReader:
     """Every spectrum is on the display's bands."""
 
     display: Display
@@ -130,7 +130,7 @@ class Spectrometer:
                     for rows in _strips(field)
                 ]
             )
-            for field in counted(slide.fields, "Computing the layer", progress)
+            for field in with_progress(slide.fields, "Computing the layer", progress)
         ]
         return [mosaic(slide, pictures, np.nan) for pictures in zip(*fields, strict=True)]
 

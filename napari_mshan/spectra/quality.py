@@ -4,14 +4,16 @@ from collections import defaultdict
 
 import numpy as np
 
-from napari_mshan.io.cube import PICTURE_BANDS, Cube, spread
+from napari_mshan.io.cube import Cube, spread
 from napari_mshan.io.slide import Slide
-from napari_mshan.progress import Progress, counted, silent
+from napari_mshan.messages import listed
+from napari_mshan.progress import Progress, silent, with_progress
 from napari_mshan.spectra.basis import PixelStatistics
 from napari_mshan.spectra.calibration import ALL, calibrated
-from napari_mshan.words import listed
 
 SATURATED_SHARE = 0.01
+SATURATION_BANDS, REGRESSION_BANDS = 5, 9
+"""The fewest bands from which clipping, and a band's noise, can be told."""
 BLANK_CONTRAST = 0.004
 NOISY_RATIO, NOISY_SHARE = 6, 0.05
 """A noisy band has this many times the median band's noise, and this share of its own level."""
@@ -26,9 +28,9 @@ def saturated_share(cube: Cube) -> float:
     """The share of sampled pixels that sit at the sensor's ceiling.
 
     Noise makes the highest value rare, so several bands of one pixel at that very value mean
-    clipping, whatever the camera's bit depth. In a colour picture, pure white is only glass.
+    clipping, whatever the camera's bit depth. With few bands, pure white is only glass.
     """
-    if cube.shape[0] <= PICTURE_BANDS:
+    if cube.shape[0] < SATURATION_BANDS:
         return 0.0
     source = cube.raw or cube
     values = source.sample()[source.bands]
@@ -58,7 +60,7 @@ def field_findings(cube: Cube) -> list[str]:
     live = pixels[~dead]
     live = live[:, np.isfinite(live).all(axis=0)]
     noisy = np.zeros_like(dead)
-    if len(live) > 2 * PICTURE_BANDS and live.shape[1] > 4 * len(live):
+    if len(live) >= REGRESSION_BANDS and live.shape[1] > 4 * len(live):
         level = np.abs(np.median(live[:, ::8], axis=1)) + 1e-12
         noise = PixelStatistics([live.T[::2] / level], np.zeros((1, len(live)))).noise
         noisy[~dead] = noise > max(NOISY_RATIO * np.median(noise), NOISY_SHARE)
@@ -82,13 +84,13 @@ def quality_findings(slide: Slide, progress: Progress = silent) -> list[str]:
         tiles = spread(slide.fields, CHECKED_TILES)
         blurred = sum(
             "blurred" in field_findings(tile)
-            for tile in counted(tiles, "Checking quality", progress)
+            for tile in with_progress(tiles, "Checking quality", progress)
         )
         return [f"Blurred: {blurred} of {len(tiles)} tiles checked"] * (
             blurred > BLURRED_TILES * len(tiles)
         )
     fields = defaultdict(list)
-    for field in counted(slide.fields, "Checking quality", progress):
+    for field in with_progress(slide.fields, "Checking quality", progress):
         for finding in field_findings(field):
             fields[finding].append(field.name)
     return [

@@ -6,14 +6,14 @@ from scipy.special import ndtri
 from skimage.color import hed_from_rgb, rgb_from_hed
 from torch import Tensor
 
-from napari_mshan.settings import Settings
+from napari_mshan.io.cube import Modality
+from napari_mshan.spectra.acquisition import Acquisition
 from napari_mshan.spectra.basis import Basis, lamp_shapes
-from napari_mshan.spectra.optics import Optics
 
 THICKNESS_PER_DRIFT, STAIN_PER_DRIFT, HUE_PER_DRIFT = 4.0, 15.0, 4.0
 UPRIGHT_T = 6.0
-PIECE_DICE, DICE = 5, 22
-"""Uniform numbers: the first few move a piece, and the rest of its first piece's vary a bag."""
+TILE_DRAWS, DRAWS = 5, 22
+"""Uniform numbers: the first few move a tile, and the rest of its first tile's vary a bag."""
 
 
 def is_upright(slopes: np.ndarray) -> bool:
@@ -25,9 +25,9 @@ def is_upright(slopes: np.ndarray) -> bool:
     return bool((np.abs(slopes.mean(axis=0)) > UPRIGHT_T * errors).any())
 
 
-def roll(bags: int, pieces: int, rng: np.random.Generator) -> np.ndarray:
-    """(bag, piece, DICE). Rolled before bags are shared out, they do not depend on the sharing."""
-    return rng.uniform(1e-4, 1 - 1e-4, (bags, pieces, DICE))
+def draw_uniforms(bags: int, tiles: int, rng: np.random.Generator) -> np.ndarray:
+    """(bag, tile, DRAWS). Drawn before bags are shared out, they do not depend on the sharing."""
+    return rng.uniform(1e-4, 1 - 1e-4, (bags, tiles, DRAWS))
 
 
 class Augmenter:
@@ -36,27 +36,28 @@ class Augmenter:
     def __init__(
         self,
         basis: Basis,
-        optics: Optics,
-        settings: Settings,
+        acquisition: Acquisition,
+        drift: float,
         normal_means: np.ndarray,
         upright: bool,
     ) -> None:
-        self.drift, self.upright, self.projection = settings.drift, upright, basis.projection
-        self.shift = 0.125 if optics.pictures else 0.0
-        self.stained = optics.pictures and basis.projection.shape == (3, 3) and not upright
-        self.lamp = settings.drift * lamp_shapes(optics.bands.axis) @ basis.projection
+        self.drift, self.upright, self.projection = drift, upright, basis.projection
+        picture = acquisition.modality is Modality.PICTURE
+        self.shift = 0.125 if picture else 0.0
+        self.stained = picture and basis.projection.shape == (3, 3) and not upright
+        self.lamp = drift * lamp_shapes(acquisition.bands.axis) @ basis.projection
         # Thickness scales absorbance about bare glass, which is known only for transmittance.
-        glass = -np.log1p(optics.flare) - basis.mean
-        self.glass = glass @ basis.projection * (optics.quantity == "transmittance")
+        glass = -np.log1p(acquisition.flare) - basis.mean
+        self.glass = glass @ basis.projection * (acquisition.quantity == "transmittance")
         self.patients = normal_means - normal_means.mean(axis=0)
 
-    def spectral(self, dice: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A gain, (bag, 1) or (bag, 3, 3), and an offset, (bag, component), from (bag, DICE)."""
-        normal = ndtri(dice[:, PIECE_DICE + 1 :])
+    def spectral(self, uniforms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A gain, (bag, 1) or (bag, 3, 3), and an offset, (bag, component), from (bag, DRAWS)."""
+        normal = ndtri(uniforms[:, TILE_DRAWS + 1 :])
         gain = np.exp(THICKNESS_PER_DRIFT * self.drift * normal[:, :1])
         offset = normal[:, 1:3] @ self.lamp
         if self.drift:  # how normal slides differ from one another cannot mean disease
-            patients = (dice[:, PIECE_DICE] * len(self.patients)).astype(int)
+            patients = (uniforms[:, TILE_DRAWS] * len(self.patients)).astype(int)
             offset += 0.5 * normal[:, 3:4] * self.patients[patients]
         if not self.stained:
             return gain, offset + (1 - gain) * self.glass
@@ -67,15 +68,15 @@ class Augmenter:
         return gain, offset + self.glass - self.glass @ gain
 
     def apply(
-        self, stack: Tensor, gain: np.ndarray, offset: np.ndarray, dice: np.ndarray
+        self, stack: Tensor, gain: np.ndarray, offset: np.ndarray, uniforms: np.ndarray
     ) -> Tensor:
-        """Vary float16 pieces, (piece, y, x, component), and return them as float32."""
+        """Vary float16 tiles, (tile, y, x, component), and return them as float32."""
         count, height, width, _ = stack.shape
-        rows = self._moved(height, dice[:, 0], (dice[:, 1] < 0.5) & (not self.upright))
-        columns = self._moved(width, dice[:, 2], dice[:, 3] < 0.5)
+        rows = self._moved(height, uniforms[:, 0], (uniforms[:, 1] < 0.5) & (not self.upright))
+        columns = self._moved(width, uniforms[:, 2], uniforms[:, 3] < 0.5)
         down, across = rows * width, columns
         if not self.upright and height == width:
-            turned = dice[:, 4:5] < 0.5
+            turned = uniforms[:, 4:5] < 0.5
             down, across = np.where(turned, across, down), np.where(turned, down, across)
         down = down + np.arange(count)[:, None] * height * width
         first, second = (torch.from_numpy(own).to(stack.device) for own in (down, across))
@@ -85,9 +86,9 @@ class Augmenter:
         pixels = pixels @ scale if self.stained else pixels.mul_(scale[:, None])
         return pixels.add_(pixels.new_tensor(offset)[:, None]).view(stack.shape)
 
-    def _moved(self, side: int, dice: np.ndarray, flipped: np.ndarray) -> np.ndarray:
-        """(piece, side): places along one axis after a shift, mirrored at the ends, and a flip."""
+    def _moved(self, side: int, uniforms: np.ndarray, flipped: np.ndarray) -> np.ndarray:
+        """(tile, side): places along one axis after a shift, mirrored at the ends, and a flip."""
         reach = min(max(1, int(self.shift * side)), side - 1)
-        shifts = (dice * (2 * reach + 1)).astype(int) - reach
+        shifts = (uniforms * (2 * reach + 1)).astype(int) - reach
         places = side - 1 - np.abs(side - 1 - np.abs(np.arange(side) + shifts[:, None]))
         return np.where(flipped[:, None], places[:, ::-1], places)

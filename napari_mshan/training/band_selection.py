@@ -8,17 +8,18 @@ from matplotlib.figure import Figure
 
 from napari_mshan.diagnosis.pipeline import score
 from napari_mshan.errors import InputError
-from napari_mshan.evaluation import figures
+from napari_mshan.evaluation import plots
 from napari_mshan.evaluation.cohort_bands import slides_of
+from napari_mshan.evaluation.formatting import shown
 from napari_mshan.evaluation.summary import current_metrics
-from napari_mshan.evaluation.wording import shown
 from napari_mshan.io.cohort import read_cohort
 from napari_mshan.io.outputs import check_outputs, write_outputs
 from napari_mshan.io.slide import StrPath
 from napari_mshan.io.tables import read_table, table_bytes
 from napari_mshan.models.model import load_model
-from napari_mshan.progress import Progress, counted, silent
+from napari_mshan.progress import Progress, silent, with_progress
 from napari_mshan.runs import Run
+from napari_mshan.settings.resolution import Settings
 from napari_mshan.training.sweeps import sweep
 
 RANKING_SLIDES = 40
@@ -44,7 +45,7 @@ def rank_bands(
             f"{run.folder}: choosing bands needs a run with a training split, not --folds"
         )
     found: dict[str, list[np.ndarray]] = {}
-    for slide in counted(
+    for slide in with_progress(
         training[:: -(-len(training) // RANKING_SLIDES)], "Ranking bands", progress
     ):
         if explainer := (result := score(slide, model, device=device)).explainer:
@@ -98,7 +99,7 @@ def fewer_bands(
         ",".join(f"{nm:g}" for nm in np.sort(model.wavelengths[ranked[:count]])) for count in counts
     ]
     variants = {f"{count}-bands": {"bands": own} for count, own in zip(counts, lists, strict=True)}
-    options = record["settings"] | {"start_from": None}
+    options = Settings.from_flat(record["settings"]).options() | {"start_from": None}
     runs = [
         *sweep(
             cohort or record["cohort"], out, variants, device=device, progress=progress, **options
@@ -130,9 +131,9 @@ def fewer_bands(
     axes.set_xticks(counts, list(map(str, counts)))
     axes.minorticks_off()
     axes.legend(frameon=False)
-    figures.warn_on(figure, metrics[-1]["warnings"])
+    plots.warn_on(figure, metrics[-1]["warnings"])
     columns = (map(str, counts), *(map(shown, own) for own in scores.values()), [*lists, "all"])
     table = [["Bands", *scores, "Wavelengths (nm)"], *map(list, zip(*columns, strict=True))]
-    contents = figures.to_bytes(figure, "png"), table_bytes(table[0], table[1:])
+    contents = plots.to_bytes(figure, "png"), table_bytes(table[0], table[1:])
     write_outputs(out, dict(zip(FILES, contents, strict=True)))
     return table, warnings

@@ -1,8 +1,8 @@
-"""From training and validation slides to a model: basis, cache, fits and cuts."""
+"""From training and validation slides to a model: basis, cache, fits and thresholds."""
 
 import copy
 import shutil
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,39 +12,39 @@ from torch.nn import functional as F
 
 from napari_mshan.diagnosis.pipeline import score
 from napari_mshan.evaluation.metrics import auc
+from napari_mshan.io.cube import Modality
 from napari_mshan.io.tables import write_table
 from napari_mshan.io.writing import write_whole
-from napari_mshan.models.architectures import build_network
-from napari_mshan.models.decision import Decision
+from napari_mshan.models.calibrator import Calibrator
 from napari_mshan.models.devices import Budget
-from napari_mshan.models.model import NO_HASHES, Card, Model
+from napari_mshan.models.model import NO_HASHES, Model, ModelCard
 from napari_mshan.models.network import Network
-from napari_mshan.models.projector import Projector
+from napari_mshan.models.preprocessor import Preprocessor
 from napari_mshan.models.tensor_files import read_work_file, to_bytes
-from napari_mshan.progress import Progress, counted
+from napari_mshan.progress import Progress, with_progress
 from napari_mshan.runs import Run
-from napari_mshan.settings import Settings
+from napari_mshan.settings.resolution import Settings
 from napari_mshan.spectra.basis import Basis
-from napari_mshan.spectra.domain import Domain, Figures, Limits
+from napari_mshan.spectra.domain import Domain, SlideStatistics
+from napari_mshan.spectra.domain_checks import fit_checks
 from napari_mshan.training.augmentation import Augmenter, is_upright
 from napari_mshan.training.batches import TrainingSet
 from napari_mshan.training.cache import Cache
-from napari_mshan.training.first_scores import first_scores
-from napari_mshan.training.loop import Fit, predict
+from napari_mshan.training.loop import Trainer, predict
+from napari_mshan.training.probe import apply_probe
 from napari_mshan.training.processes import share_of
 from napari_mshan.training.schedule import Epoch, Schedule
 from napari_mshan.training.spectral_fit import fit_spectra
-from napari_mshan.training.study import Study
-from napari_mshan.training.survey import lead_scores, survey
+from napari_mshan.training.validated_cohort import ValidatedCohort
 
 FINAL = "final"
 
 
 @dataclass
-class Job:
+class RunContext:
     """What the fits of one run share."""
 
-    study: Study
+    cohort: ValidatedCohort
     settings: Settings
     run: Run
     parent: Model | None
@@ -64,93 +64,114 @@ class Job:
         )
 
 
-class Builder:
+class ModelBuilder:
     """Fits a basis on `train` alone, caches `train` and `val` through it, and trains on that."""
 
-    def __init__(self, job: Job, name: str, train: np.ndarray, val: np.ndarray) -> None:
-        self.job, self.name, self.train, self.val = job, name, train, val
+    def __init__(self, context: RunContext, name: str, train: np.ndarray, val: np.ndarray) -> None:
+        self.context, self.name, self.train, self.val = context, name, train, val
         self.known = np.r_[train, val].astype(int)
-        self.folder = job.run.work / name
-        study, fabric = job.study, job.fabric
+        self.folder = context.run.work / name
+        cohort, fabric = context.cohort, context.fabric
         self.basis, self.domain = self._spectra(self.folder / "spectra.safetensors")
         budget = Budget.of(fabric.device)
-        projector = Projector(study.optics, job.settings, self.basis, budget.values)
-        self.cache = Cache(
-            self.folder / "cache", study.samples, projector.to(fabric.device), self.domain, budget
+        preprocessor = Preprocessor(
+            cohort.acquisition, context.settings.preprocessing, self.basis, budget.values
         )
-        for index in counted(share_of(self.known.tolist(), fabric), "Caching slides", job.progress):
+        self.cache = Cache(
+            self.folder / "cache",
+            cohort.samples,
+            preprocessor.to(fabric.device),
+            self.domain,
+            budget,
+        )
+        for index in with_progress(
+            share_of(self.known.tolist(), fabric), "Caching slides", context.progress
+        ):
             self.cache.fill(index)
         fabric.barrier()
 
     def fit(self, name: str, train: np.ndarray) -> Network:
-        job, labels = self.job, self.job.study.labels
+        context, labels = self.context, self.context.cohort.labels
         normal_means = np.array(self.cache.facts("mean", train[labels[train] == 0]))
-        upright = job.study.optics.pictures and is_upright(
-            np.array(self.cache.facts("slope", train))
-        )
-        augmenter = Augmenter(self.basis, job.study.optics, job.settings, normal_means, upright)
+        acquisition, settings = context.cohort.acquisition, context.settings.training
+        picture = acquisition.modality is Modality.PICTURE
+        upright = picture and is_upright(np.array(self.cache.facts("slope", train)))
+        augmenter = Augmenter(self.basis, acquisition, settings.drift, normal_means, upright)
         with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(job.settings.seed)
-            network = build_network(job.settings, self.cache.components, len(job.study.classes))
-        data = TrainingSet(self.cache, train, labels, augmenter, network.tile)
-        wants_prior = any(phase.prior for phase in network.phases())
-        surveyed = network.stem and (wants_prior or not job.parent)
-        hints = survey(data, self.basis) if surveyed else None
-        if job.parent:
-            self._inherit(network, job.parent)
-        elif hints:
-            network.prime(hints)
-        if wants_prior:
-            if job.study.optics.pictures:
-                data.start_from(first_scores(data, job.settings.seed))
-            elif hints:
-                data.start_from(lead_scores(data, hints.leads))
-        pixels = job.fits * data.pixels_per_epoch if network.tile else 0
-        led = data.prior is not None and not job.study.optics.pictures
-        schedule = Schedule(job.settings, len(train), pixels, led)
-        fit = Fit(network, data, schedule, job.fabric, self.folder / f"{name}.safetensors")
+            torch.manual_seed(settings.seed)
+            network = Network(context.settings, self.cache.components, len(context.cohort.classes))
+        data = TrainingSet(self.cache, train, labels, augmenter, network.encoder.tile)
+        if context.parent:
+            self._inherit(network, context.parent)
+        apply_probe(
+            network,
+            data,
+            self.basis,
+            acquisition.modality,
+            seed=settings.seed,
+            fresh=not context.parent,
+        )
+        work = (
+            context.fits * data.pixels_per_epoch * network.encoder.cost
+            if network.encoder.tile
+            else 0
+        )
+        probe_labels = data.tiles.probe_scores is not None and not picture
+        schedule = Schedule(settings, len(train), work, probe_labels)
+        fit = Trainer(network, data, schedule, context.fabric, self.folder / f"{name}.safetensors")
+        if fit.checkpoint.exists():
+            fit.state.restore(fit.checkpoint, context.settings.recipe.aggregator)
         return fit.run(
             lambda network: torch.from_numpy(self.logits(network, self.val)),
             labels[self.val],
-            lambda history: job.record(name, history, fit.schedule.epochs),
+            lambda history: context.record(name, history, fit.schedule.epochs),
         )
 
     def logits(self, network: Network, indices: np.ndarray) -> np.ndarray:
         return predict(
-            network, self.cache, indices.tolist(), len(self.job.study.classes), self.job.fabric
+            network,
+            self.cache,
+            indices.tolist(),
+            len(self.context.cohort.classes),
+            self.context.fabric,
         ).numpy()
 
     def held_out(self, network: Network, indices: np.ndarray) -> np.ndarray:
         """Logits to calibrate on. A whole scan peaks higher than its sample, so it is read."""
-        study, logits = self.job.study, self.logits(network, indices)
-        sampled = [len(study.samples[i].fields) < len(study.slides[i].fields) for i in indices]
+        cohort, logits = self.context.cohort, self.logits(network, indices)
+        sampled = [len(cohort.samples[i].fields) < len(cohort.slides[i].fields) for i in indices]
         if any(sampled):
             model = self.model(copy.deepcopy(network), logits, indices)
-            for place in counted(
-                np.flatnonzero(sampled).tolist(), "Calibrating", self.job.progress
+            for place in with_progress(
+                np.flatnonzero(sampled).tolist(), "Calibrating", self.context.progress
             ):
-                slide, device = study.slides[indices[place]], str(self.job.fabric.device)
+                slide, device = cohort.slides[indices[place]], str(self.context.fabric.device)
                 logits[place] = score(slide, model, device=device).logits
         return logits
 
     def model(self, network: Network, logits: np.ndarray, held_out: np.ndarray) -> Model:
         """The model of a network, calibrated on the `logits` of the slides `held_out`."""
-        study, settings, parent = self.job.study, self.job.settings, self.job.parent
-        labels = study.labels[held_out]
-        decision = Decision.fit(logits, labels, study.owners(held_out), settings.sensitivity)
-        separation = auc(labels > 0, 1 - decision.probabilities(logits)[:, 0])
-        hashes = [study.slides[index].hashes.values[:, 0] for index in self.known]
-        seen = {own for index in self.known for own in study.slides[index].fingerprints}
-        card = Card(
+        cohort, settings, parent = self.context.cohort, self.context.settings, self.context.parent
+        labels = cohort.labels[held_out]
+        calibrator = Calibrator.fit(
+            logits, labels, cohort.owners(held_out), settings.calibration.sensitivity
+        )
+        separation = auc(labels > 0, 1 - calibrator.probabilities(logits)[:, 0])
+        hashes = [cohort.slides[index].hashes.values[:, 0] for index in self.known]
+        seen = {own for index in self.known for own in cohort.slides[index].fingerprints}
+        card = ModelCard(
             # A path could name a person or a machine, and a model file is meant to be shared.
-            settings=settings.model_copy(update={"start_from": None}),
-            classes=study.classes,
-            optics=study.optics,
-            limits=Limits.around(
-                [Figures(*own) for own in self.cache.facts("figures", self.known)]
+            settings=replace(
+                settings, recipe=settings.recipe.model_copy(update={"start_from": None})
             ),
-            decision=decision,
-            simulated=all(study.slides[index].simulated for index in self.known),
+            classes=cohort.classes,
+            optics=cohort.acquisition,
+            limits=fit_checks(
+                [cohort.samples[index] for index in self.known],
+                [SlideStatistics(*own) for own in self.cache.facts("figures", self.known)],
+            ),
+            decision=calibrator,
+            simulated=all(cohort.slides[index].simulated for index in self.known),
             trained_on=sorted(seen.union(parent.card.trained_on if parent else [])),
             validation={"slides": len(labels), "positives": int((labels > 0).sum())}
             | ({"auc": separation} if np.isfinite(separation) else {}),
@@ -160,32 +181,38 @@ class Builder:
 
     def drop_cache(self) -> None:
         self.cache.fields.cache_clear()  # Windows cannot delete a mapped file
-        self.job.fabric.barrier()
-        if self.job.fabric.is_global_zero:
+        self.context.fabric.barrier()
+        if self.context.fabric.is_global_zero:
             shutil.rmtree(self.cache.folder)
 
     def _spectra(self, path: Path) -> tuple[Basis, Domain]:
-        job = self.job
-        if job.fabric.is_global_zero and not path.exists():
-            slides = [job.study.samples[index] for index in self.train]
+        context = self.context
+        if context.fabric.is_global_zero and not path.exists():
+            slides = [context.cohort.samples[index] for index in self.train]
             parts = fit_spectra(
-                slides, job.study.optics, job.settings, job.parent, job.fabric.device, job.progress
+                slides,
+                context.cohort.acquisition,
+                context.settings,
+                context.parent,
+                context.fabric.device,
+                context.progress,
             )
             named = {k: np.ascontiguousarray(v) for part in parts for k, v in vars(part).items()}
             write_whole(path, to_bytes({k: torch.tensor(v) for k, v in named.items()}, {}))
-        job.fabric.barrier()
+        context.fabric.barrier()
         arrays = {name: values.numpy() for name, values in read_work_file(path).items()}
         domain = Domain(arrays.pop("centre"), arrays.pop("whitening"))
         return Basis(**arrays), domain
 
     def _inherit(self, network: Network, parent: Model) -> None:
-        own = network.state_dict()
+        fresh = network.state_dict()
         inherited = {
-            k: v for k, v in parent.network.state_dict().items() if v.shape == own[k].shape
+            k: v for k, v in parent.network.state_dict().items() if v.shape == fresh[k].shape
         }
-        if network.stem:  # the basis ends with the parent's channels: pass them straight through
-            learnt, width = len(network.stem.weight), len(network.stem.matrix)
+        # The basis ends with the parent's channels, which pass straight through the bottleneck.
+        if bottleneck := network.encoder.bottleneck:
+            learnt, width = len(bottleneck.weight), len(bottleneck.matrix)
             through = F.pad(torch.eye(width), (self.cache.components - width, 0))
-            inherited["stem.weight"] = through[:learnt] + 0.02 * own["stem.weight"]
-            inherited["stem.fixed"] = through[learnt:]
-        network.load_state_dict(own | inherited)
+            inherited["encoder.bottleneck.weight"] = through[:learnt] + 0.02 * bottleneck.weight
+            inherited["encoder.bottleneck.fixed"] = through[learnt:]
+        network.load_state_dict(fresh | inherited)

@@ -10,20 +10,22 @@ import numpy as np
 
 from napari_mshan.io.slide import Slide
 from napari_mshan.io.writing import replacing, write_whole
+from napari_mshan.models.chunks import Chunk, chunks_of
 from napari_mshan.models.devices import Budget
-from napari_mshan.models.parts import Part, parts_of
-from napari_mshan.models.projector import Bundle, Projector
+from napari_mshan.models.preprocessor import FieldBatch, Preprocessor
 from napari_mshan.models.workers import in_parallel
-from napari_mshan.spectra.domain import Domain, FieldFigures, Figures
+from napari_mshan.spectra.domain import Domain, FieldStatistics, SlideStatistics
 
 MAPPED_SLIDES = 180
 """Each holds a file open, and macOS allows 256."""
 LARGEST = float(np.finfo(np.float16).max)
 
 
-def bytes_needed(slides: Iterable[Slide], projector: Projector, components: int) -> int:
+def bytes_needed(slides: Iterable[Slide], preprocessor: Preprocessor, components: int) -> int:
     return (
-        2 * components * sum(math.prod(projector.grid_shape(f)) for s in slides for f in s.fields)
+        2
+        * components
+        * sum(math.prod(preprocessor.grid_shape(f)) for s in slides for f in s.fields)
     )
 
 
@@ -34,45 +36,52 @@ class Cache:
         self,
         folder: Path,
         slides: Sequence[Slide],
-        projector: Projector,
+        preprocessor: Preprocessor,
         domain: Domain,
         budget: Budget,
     ) -> None:
-        self.folder, self.slides, self.projector, self.domain = folder, slides, projector, domain
+        self.folder, self.slides, self.preprocessor, self.domain = (
+            folder,
+            slides,
+            preprocessor,
+            domain,
+        )
         self.budget = budget
-        self.components = projector.projection.shape[1]
+        self.components = preprocessor.projection.shape[1]
         self.fields = lru_cache(MAPPED_SLIDES)(self._map)
 
     def fill(self, index: int) -> None:
         """Read a slide once, for its components and its figures, unless that was done."""
         if self._path(index, "json").exists():
             return
-        slide, projector, budget = self.slides[index], self.projector, self.budget
+        slide, preprocessor, budget = self.slides[index], self.preprocessor, self.budget
 
-        def project(part: Part) -> tuple[np.ndarray, np.ndarray, list[FieldFigures]]:
-            bundle = Bundle(*slide.fields[part.fields])
-            components = projector(bundle, part.rows)
+        def project(chunk: Chunk) -> tuple[np.ndarray, np.ndarray, list[FieldStatistics]]:
+            field_batch = FieldBatch(*slide.fields[chunk.fields])
+            components = preprocessor(field_batch, chunk.rows)
             halves = components.clamp(-LARGEST, LARGEST).half().cpu().numpy()
             rows = components.mean(2).cpu().numpy()
-            return halves, rows, projector.figures(bundle, self.domain)
+            return halves, rows, preprocessor.statistics(field_batch, self.domain)
 
-        parts = list(parts_of(slide.fields, projector, budget.pixels, whole=True))
+        chunks = list(chunks_of(slide.fields, preprocessor, budget.pixels, whole=True))
         measured, means, slopes = [], [], []
         with replacing(self._path(index, "f16")) as partial, partial.open("wb") as file:
-            for halves, rows, figures in in_parallel(project, parts, budget.workers, budget.device):
+            for halves, rows, statistics in in_parallel(
+                project, chunks, budget.workers, budget.device
+            ):
                 file.write(halves.data)
-                measured += figures
+                measured += statistics
                 means += list(rows.mean(axis=1))
                 slopes += list(np.linspace(1, -1, rows.shape[1]) @ rows / rows.shape[1])
         facts = {
-            "figures": Figures.of(measured),
+            "figures": SlideStatistics.of(measured),
             "mean": np.mean(means, axis=0).tolist(),
             "slope": np.mean(slopes, axis=0).tolist(),
         }
         write_whole(self._path(index, "json"), json.dumps(facts))
 
     def shapes(self, index: int) -> list[tuple[int, int]]:
-        return [self.projector.grid_shape(field) for field in self.slides[index].fields]
+        return [self.preprocessor.grid_shape(field) for field in self.slides[index].fields]
 
     def _map(self, index: int) -> list[np.ndarray]:
         """A slide's fields, each (y, x, component)."""
@@ -82,8 +91,8 @@ class Cache:
         shapes = self.shapes(index)
         ends = np.cumsum([math.prod(shape) for shape in shapes])
         return [
-            part.reshape(*shape, -1)
-            for part, shape in zip(np.split(flat, ends[:-1]), shapes, strict=True)
+            chunk.reshape(*shape, -1)
+            for chunk, shape in zip(np.split(flat, ends[:-1]), shapes, strict=True)
         ]
 
     def facts(self, name: str, indices: Iterable[int]) -> list:

@@ -8,8 +8,10 @@ from pathlib import Path
 import torch
 
 from napari_mshan.io.writing import write_whole
+from napari_mshan.models.migration import order_in_format_1, weights_from_format_1
 from napari_mshan.models.network import Network
-from napari_mshan.models.tensor_files import read_work_file, to_bytes
+from napari_mshan.models.tensor_files import read_metadata, read_work_file, to_bytes
+from napari_mshan.runs import FORMAT_VERSION
 from napari_mshan.training.schedule import Epoch
 
 
@@ -33,13 +35,16 @@ class State:
                 f"{number} {index}": own for index, own in optimiser.state_dict()["state"].items()
             }
         tensors = {f"{g}/{k}": v for g, group in groups.items() for k, v in group.items()}
-        write_whole(path, to_bytes(tensors, {}))
+        write_whole(path, to_bytes(tensors, {"format_version": FORMAT_VERSION}))
 
-    def restore(self, path: Path) -> None:
+    def restore(self, path: Path, aggregator: str) -> None:
         groups: dict[str, dict[str, torch.Tensor]] = defaultdict(dict)
         for name, tensor in read_work_file(path).items():
             group, _, key = name.partition("/")
             groups[group][key] = tensor
+        old = "format_version" not in read_metadata(path)
+        for name in ("network", "best") * old:
+            groups[name] = weights_from_format_1(groups[name], aggregator)
         self.network.load_state_dict(groups["network"])
         self.best = groups["best"]
         self.scores.copy_(groups[""]["scores"])
@@ -47,9 +52,8 @@ class State:
             Epoch(*epoch) for epoch in json.loads(groups[""]["history"].numpy().tobytes())
         ]
         for number, optimiser in enumerate(self.optimisers):
-            own = {
-                int(g.split()[1]): group
-                for g, group in groups.items()
-                if g.startswith(f"{number} ")
-            }
-            optimiser.load_state_dict(optimiser.state_dict() | {"state": own})
+            names = optimiser.param_groups[0]["param_names"]
+            order = order_in_format_1(names) if old else range(len(names))
+            stored = {index: groups[f"{number} {place}"] for place, index in enumerate(order)}
+            state = {index: moments for index, moments in stored.items() if moments}
+            optimiser.load_state_dict(optimiser.state_dict() | {"state": state})

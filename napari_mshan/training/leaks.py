@@ -11,8 +11,8 @@ from napari_mshan.io.cohort import Row, listed_twice, same_data
 from napari_mshan.io.hashing import near_pairs
 from napari_mshan.io.slide import Slide
 from napari_mshan.io.structure import correlations, thumbnail
-from napari_mshan.progress import Progress, counted
-from napari_mshan.words import listed
+from napari_mshan.messages import listed
+from napari_mshan.progress import Progress, with_progress
 
 COPY = 0.999
 """Fields that correlate this well are one picture. Below it, they are probably one tissue."""
@@ -49,7 +49,7 @@ class Separation(NamedTuple):
 def find_overlaps(slides: Mapping[Row, Slide], progress: Progress) -> list[Overlap]:
     """One for each pair of slides, by the likest of their fields."""
     rows = list(slides)
-    hashes = [slides[row].hashes for row in counted(rows, "Comparing fields", progress)]
+    hashes = [slides[row].hashes for row in with_progress(rows, "Comparing fields", progress)]
     owners = [(row, index) for row, own in zip(rows, hashes, strict=True) for index in own.fields]
     if not owners:
         return []

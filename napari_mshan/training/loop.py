@@ -12,19 +12,19 @@ from torch.nn import functional as F
 
 from napari_mshan.errors import InputError
 from napari_mshan.evaluation.metrics import auc
-from napari_mshan.models.network import Network, Phase, log_odds
-from napari_mshan.training.augmentation import roll
+from napari_mshan.models.aggregator import Phase
+from napari_mshan.models.network import Network
+from napari_mshan.training.augmentation import draw_uniforms
 from napari_mshan.training.batches import TrainingSet, embed
 from napari_mshan.training.cache import Cache
 from napari_mshan.training.checkpoint import State
 from napari_mshan.training.processes import share_of, sum_gradients, summed
 from napari_mshan.training.schedule import Epoch, Schedule
 
-RESCORE_EVERY = 2
-PRIOR_UNTIL, PRIOR_WEIGHT = 0.3, 0.5
-"""A prior alone labels tiles for this share of training; then it has this weight."""
-PRIOR_RIPE = 0.43
-"""With a prior, pseudo-labels start as sure as they would otherwise be at this share."""
+PROBE_UNTIL, PROBE_WEIGHT = 0.3, 0.5
+"""The probe alone labels tiles for this share of training; then it has this weight."""
+PROBE_PROGRESS = 0.43
+"""With a probe, pseudo-labels start as confident as they would otherwise be at this share."""
 TILE_BATCH_PIXELS, TILE_BATCH = 65_536, (16, 64)
 GRADIENT_LIMIT = 2.0
 
@@ -36,12 +36,12 @@ def predict(
     """Logits of whole cached slides, (slide, class)."""
     logits = torch.zeros(len(indices), classes)
     for place in share_of(range(len(indices)), fabric):
-        tiles = embed(network.eval(), cache.fields(indices[place]), cache.budget)
-        logits[place] = network.slide_logits(tiles)
+        instances = embed(network.eval(), cache.fields(indices[place]), cache.budget)
+        logits[place] = network.slide_logits(instances)
     return summed(logits, fabric)
 
 
-class Fit:
+class Trainer:
     """Trains one network. Each epoch's randomness follows from the seed and its number alone."""
 
     def __init__(
@@ -56,16 +56,14 @@ class Fit:
         self.data = data
         self.fabric = fabric
         self.checkpoint = checkpoint
-        self.settings = settings = network.settings
+        self.settings = settings = schedule.settings
         self.schedule, self.halvings = schedule, 0
-        self.phases = network.phases()
+        self.phases = network.aggregator.phases()
         optimisers: list[torch.optim.Optimizer] = [
-            torch.optim.AdamW(phase.parameters, weight_decay=settings.weight_decay, fused=True)
+            torch.optim.AdamW(self._trained(phase), weight_decay=settings.weight_decay, fused=True)
             for phase in self.phases
         ]
-        self.state = State(network, optimisers, data.scores)
-        if checkpoint.exists():
-            self.state.restore(checkpoint)
+        self.state = State(network, optimisers, data.tiles.scores)
         cuda = fabric.device.type == "cuda"
         self.half = (
             settings.mixed_precision
@@ -103,6 +101,10 @@ class Fit:
         self.network.load_state_dict(self.state.best)
         return self.network.eval()
 
+    def _trained(self, phase: Phase) -> list[tuple[str, torch.nn.Parameter]]:
+        frozen = set(phase.frozen.parameters()) if phase.frozen else set()
+        return [pair for pair in self.network.named_parameters() if pair[1] not in frozen]
+
     def _epoch(self, number: int) -> float:
         """Run the phases that are due, and return the first one's loss."""
         progress, losses = number / self.schedule.epochs, []
@@ -114,7 +116,7 @@ class Fit:
                 for p, o in zip(self.phases, self.state.optimisers, strict=True)
                 if p.span[0] <= progress < p.span[1]
             ]
-            scorer = next((phase for phase, _ in due if phase.targets), due[0][0])
+            scorer = next((phase for phase, _ in due if phase.pseudo_labels), due[0][0])
             for phase, optimiser in due:
                 if phase is scorer:
                     self._relabel(phase, number)
@@ -122,51 +124,56 @@ class Fit:
         return losses[0]
 
     def _relabel(self, phase: Phase, epoch: int) -> None:
-        data, progress = self.data, epoch / self.schedule.epochs
-        if data.prior is not None and progress < PRIOR_UNTIL:
-            data.scores.copy_(data.prior)
-        # The paper relabels after every pass of the teacher; otherwise scores may age a little.
-        elif self.settings.preset == "paper" or epoch % RESCORE_EVERY == 0:
+        tiles, progress = self.data.tiles, epoch / self.schedule.epochs
+        if tiles.probe_scores is not None and progress < PROBE_UNTIL:
+            tiles.scores.copy_(tiles.probe_scores)
+        elif epoch % self.settings.rescore_every == 0:
             self._rescore(phase, epoch)
-        if phase.targets:
-            slides = torch.from_numpy(data.slide_of)
-            labels, scores = torch.from_numpy(data.labels)[slides], data.scores
-            if data.prior is not None:  # a second opinion, which has learnt no tile by heart
-                scores = scores + PRIOR_WEIGHT * scores.std(0) * data.prior
-                progress = max(progress, PRIOR_RIPE)
-            data.targets = phase.targets(scores, labels, slides, progress)
+        if phase.pseudo_labels:
+            slides, scores = torch.from_numpy(tiles.slide[tiles.usable]), tiles.scores[tiles.usable]
+            if tiles.probe_scores is not None:  # a second opinion, which has memorised no tile
+                scores = scores + PROBE_WEIGHT * scores.std(0) * tiles.probe_scores[tiles.usable]
+                progress = max(progress, PROBE_PROGRESS)
+            labels = torch.from_numpy(tiles.slide_labels)[slides]
+            tiles.pseudo_labels[tiles.usable] = phase.pseudo_labels(
+                scores, labels, slides, progress
+            )
 
     def _rescore(self, phase: Phase, epoch: int) -> None:
-        data, scores = self.data, torch.zeros_like(self.data.scores)
-        for numbers in share_of(
-            data.batches_to_score(0 if phase.targets else data.room), self.fabric
-        ):
-            rng = np.random.default_rng([self.settings.seed, epoch, 1 + numbers[0]])
-            scores[numbers] = data.score(self.network.eval(), numbers, rng)
-        memory = 0.4 * bool(epoch and self.settings.preset != "paper")
-        data.scores.lerp_(summed(scores, self.fabric), 1 - memory)
+        data, scores = self.data, torch.zeros_like(self.data.tiles.scores)
+        batches = data.batches_to_score(0 if phase.pseudo_labels else data.bag_size)
+        for rows in share_of(batches, self.fabric):
+            rng = np.random.default_rng([self.settings.seed, epoch, 1 + rows[0]])
+            scores[rows] = data.score(self.network.eval(), rows, rng)
+        momentum = self.settings.score_momentum * bool(epoch)
+        data.tiles.scores.lerp_(summed(scores, self.fabric), 1 - momentum)
 
     def _phase(
         self, phase: Phase, optimiser: torch.optim.Optimizer, epoch: int, rng: np.random.Generator
     ) -> float:
         settings, fabric, data = self.settings, self.fabric, self.data
+        parameters = optimiser.param_groups[0]["params"]
         if phase.batches == "tiles":
-            bags = list(rng.permutation(np.concatenate(data.bags(data.tile_room, rng)))[:, None])
-            size = int(np.clip(TILE_BATCH_PIXELS / data.piece_pixels, *TILE_BATCH))
+            sampled = np.concatenate(data.tiles.sample_bags(data.tiles_per_slide, rng))
+            bags = list(rng.permutation(sampled)[:, None])
+            size = int(np.clip(TILE_BATCH_PIXELS / data.tiles.mean_pixels, *TILE_BATCH))
             bags = bags[: len(bags) // size * size or None]  # a short batch would upset BatchNorm
         else:
-            bags, size = data.bags(phase.bag_size or data.room, rng), settings.batch_size
-        self.network.train(phase.own_statistics)
+            bags, size = (
+                data.tiles.sample_bags(phase.bag_size or data.bag_size, rng),
+                settings.batch_size,
+            )
+        self.network.train(phase.batch_statistics)
         total = torch.zeros((), device=fabric.device)
         for start in range(0, len(bags), size * settings.accumulation):
             step = bags[start : start + size * settings.accumulation]
             within = (start + len(step) / 2) / len(bags)
-            dice = roll(len(step), max(map(len, step)), rng)
+            uniforms = draw_uniforms(len(step), max(map(len, step)), rng)
             progress = (epoch + within) / self.schedule.epochs
-            total += self._gradients(phase, step, dice, size, progress)
-            sum_gradients(phase.parameters, fabric)
+            total += self._gradients(phase, step, uniforms, size, progress)
+            sum_gradients(parameters, fabric)
             torch.nn.utils.clip_grad_norm_(
-                phase.parameters, GRADIENT_LIMIT, foreach=fabric.device.type != "mps"
+                parameters, GRADIENT_LIMIT, foreach=fabric.device.type != "mps"
             )
             rate = self.schedule.rate(self.state.history, within)
             optimiser.param_groups[0]["lr"] = phase.rate * rate
@@ -174,7 +181,7 @@ class Fit:
         return float(summed(total, fabric)) / len(bags)
 
     def _gradients(
-        self, phase: Phase, step: list[np.ndarray], dice: np.ndarray, size: int, progress: float
+        self, phase: Phase, step: list[np.ndarray], uniforms: np.ndarray, size: int, progress: float
     ) -> torch.Tensor:
         """Accumulate this process's share of a step, and return its summed loss.
 
@@ -183,7 +190,7 @@ class Fit:
         while True:
             fitting = max(1, size >> self.halvings)
             with suppress(torch.OutOfMemoryError):
-                return self._accumulate(phase, step, dice, fitting, progress)
+                return self._accumulate(phase, step, uniforms, fitting, progress)
             if fitting == 1:
                 raise InputError(
                     "The GPU has too little free memory for a slide. Train on the CPU."
@@ -191,15 +198,15 @@ class Fit:
             self.halvings += 1
 
     def _accumulate(
-        self, phase: Phase, step: list[np.ndarray], dice: np.ndarray, size: int, progress: float
+        self, phase: Phase, step: list[np.ndarray], uniforms: np.ndarray, size: int, progress: float
     ) -> torch.Tensor:
         self.network.zero_grad()
         own = share_of(range(len(step)), self.fabric)
         total = torch.zeros((), device=self.fabric.device)
         for part in (list(own[i : i + size]) for i in range(0, len(own), size)):
-            batch = self.data.batch([step[i] for i in part], dice[part], progress)
+            batch = self.data.batch([step[i] for i in part], uniforms[part], progress)
             with torch.autocast("cuda", torch.bfloat16, enabled=self.half):
-                loss = phase.loss(batch)
+                loss = phase.loss(self.network, batch)
             self.fabric.backward(loss * len(part) / len(step))
             total += loss.detach() * len(part)
         return total
@@ -214,6 +221,6 @@ class Fit:
         loss = F.cross_entropy(logits, torch.from_numpy(labels), weights)
         return (
             float(loss),
-            float(auc(labels > 0, log_odds(logits).numpy())),
+            auc(labels > 0, (logits[:, 1:].logsumexp(1) - logits[:, 0]).numpy()),
             float((logits.argmax(1).numpy() == labels).mean()),
         )

@@ -7,28 +7,28 @@ from typing import NamedTuple
 import numpy as np
 
 from napari_mshan.diagnosis.pipeline import score
+from napari_mshan.evaluation.evaluator import EXPLAINED_SLIDES, explain
 from napari_mshan.evaluation.faithfulness import Scores
-from napari_mshan.evaluation.predictions import Entry
-from napari_mshan.evaluation.tester import EXPLAINED_SLIDES, explain
+from napari_mshan.evaluation.predictions import SlidePrediction
 from napari_mshan.io.outputs import write_outputs
 from napari_mshan.io.writing import write_whole
-from napari_mshan.models.decision import Decision
+from napari_mshan.models.calibrator import Calibrator
 from napari_mshan.models.model import Model
-from napari_mshan.progress import counted
-from napari_mshan.settings import Settings
-from napari_mshan.training.builder import FINAL, Builder, Job
+from napari_mshan.progress import with_progress
+from napari_mshan.settings.resolution import Settings
+from napari_mshan.training.builder import FINAL, ModelBuilder, RunContext
 from napari_mshan.training.schedule import Epoch
 from napari_mshan.training.splits import SHARES
-from napari_mshan.training.study import Study
+from napari_mshan.training.validated_cohort import ValidatedCohort
 
 ENOUGH_VALIDATION_PATIENTS, INNER_FOLDS = 20, 3
 TRAIN_AND_VAL = (SHARES["train"], SHARES["val"])
 
 
-class Outcome(NamedTuple):
+class TrainingOutcome(NamedTuple):
     model: Model
-    builder: Builder
-    entries: list[Entry]
+    builder: ModelBuilder
+    entries: list[SlidePrediction]
     """The out-of-fold predictions, if any."""
     method: str
     held_out: np.ndarray
@@ -38,28 +38,28 @@ class Outcome(NamedTuple):
     """The faithfulness of some out-of-fold explanations."""
 
 
-def plan_folds(study: Study, settings: Settings) -> list[np.ndarray]:
+def plan_folds(cohort: ValidatedCohort, settings: Settings) -> list[np.ndarray]:
     """The slides that each fit before the final one holds out."""
-    if settings.folds:
-        return study.divide(study.development, [1] * settings.folds)
-    val, given = study.where("val"), any(row.split == "val" for row in study.rows)
-    complete = len(set(study.labels[val] > 0)) == 2
-    if complete and (given or study.patients(val) >= ENOUGH_VALIDATION_PATIENTS):
+    if settings.cohort.folds:
+        return cohort.divide(cohort.development, [1] * settings.cohort.folds)
+    val, given = cohort.where("val"), any(row.split == "val" for row in cohort.rows)
+    complete = len(set(cohort.labels[val] > 0)) == 2
+    if complete and (given or cohort.patients(val) >= ENOUGH_VALIDATION_PATIENTS):
         return []
-    train = study.where("train")
-    folds = study.divide(train, [1] * INNER_FOLDS)
+    train = cohort.where("train")
+    folds = cohort.divide(train, [1] * INNER_FOLDS)
     return [
         f
         for f in folds
-        if len(f) and len(set(study.labels[np.setdiff1d(train, f)])) == len(study.classes)
+        if len(f) and len(set(cohort.labels[np.setdiff1d(train, f)])) == len(cohort.classes)
     ]
 
 
-def one_split(job: Job, folds: list[np.ndarray]) -> Outcome:
-    """Train on the training split. Inner folds add held-out predictions for the cuts."""
-    study = job.study
-    train, val = study.where("train"), study.where("val")
-    builder = Builder(job, FINAL, train, val)
+def one_split(context: RunContext, folds: list[np.ndarray]) -> TrainingOutcome:
+    """Train on the training split. Inner folds add held-out predictions for the thresholds."""
+    cohort = context.cohort
+    train, val = cohort.where("train"), cohort.where("val")
+    builder = ModelBuilder(context, FINAL, train, val)
     logits = [
         builder.held_out(builder.fit(f"inner {number}", np.setdiff1d(train, held)), held)
         for number, held in enumerate(folds, 1)
@@ -68,85 +68,89 @@ def one_split(job: Job, folds: list[np.ndarray]) -> Outcome:
     held_out = np.concatenate([*folds, val])
     scores = np.concatenate([*logits, builder.held_out(network, val)])
     source = "validation and out-of-fold training" if folds else "validation"
-    method = f"Calibration and cuts were fitted on {len(held_out)} {source} slides"
+    method = f"Calibration and thresholds were fitted on {len(held_out)} {source} slides"
     model = builder.model(network, scores, held_out)
-    return Outcome(model, builder, [], method, held_out, scores, [])
+    return TrainingOutcome(model, builder, [], method, held_out, scores, [])
 
 
-def cross_validation(job: Job, folds: list[np.ndarray]) -> Outcome:
+def cross_validation(context: RunContext, folds: list[np.ndarray]) -> TrainingOutcome:
     """Each fold gets its own basis, domain and network, and is calibrated on the other folds."""
-    study, everything = job.study, np.concatenate(folds)
-    found = [_fold(job, f"fold {number}", held) for number, held in enumerate(folds, 1)]
+    cohort, everything = context.cohort, np.concatenate(folds)
+    found = [_fold(context, f"fold {number}", held) for number, held in enumerate(folds, 1)]
     logits = np.array([own for fold, _ in found for own, _ in fold])
     refusals = [reason for fold, _ in found for _, reason in fold]
-    labels = study.labels[everything]
+    labels = cohort.labels[everything]
     fold_of = np.repeat(np.arange(len(folds)), [len(held) for held in folds])
     usable = np.array([not reason for reason in refusals])
 
     entries = []
     for number in range(len(folds)):
         others = usable & (fold_of != number)
-        patients = study.owners(everything[others])
-        decision = Decision.fit(logits[others], labels[others], patients, job.settings.sensitivity)
+        patients = cohort.owners(everything[others])
+        calibrator = Calibrator.fit(
+            logits[others], labels[others], patients, context.settings.calibration.sensitivity
+        )
         for place in np.flatnonzero(fold_of == number):
-            row = study.rows[everything[place]]
-            entry = Entry(
+            row = cohort.rows[everything[place]]
+            entry = SlidePrediction(
                 row.slide,
                 row.patient,
                 row.label,
                 f"fold {number + 1}",
                 "",
                 refusals[place],
-                study.slides[everything[place]].fingerprint,
+                cohort.slides[everything[place]].fingerprint,
                 None,
             )
             if usable[place]:
-                chances = decision.probabilities(logits[place])
-                call = decision.call(chances)
+                probabilities = calibrator.probabilities(logits[place])
+                call = calibrator.call(probabilities)
                 entry = entry._replace(
-                    call="" if call is None else study.classes[call],
-                    reason=" ".join(decision.reasons(chances)),
-                    probabilities=chances.tolist(),
+                    call="" if call is None else cohort.classes[call],
+                    reason=" ".join(calibrator.reasons(probabilities)),
+                    probabilities=probabilities.tolist(),
                 )
             entries.append(entry)
 
-    train, val = study.divide(study.development, TRAIN_AND_VAL)
-    builder = Builder(job, FINAL, train, val)
+    train, val = cohort.divide(cohort.development, TRAIN_AND_VAL)
+    builder = ModelBuilder(context, FINAL, train, val)
     model = builder.model(builder.fit(FINAL, train), logits[usable], everything[usable])
     method = (
         f"{len(folds)} folds by patient, each with its own basis and domain check, and calibrated "
         "on the other folds' predictions. The final model is calibrated on all of them"
     )
     explained = [scores for _, own in found for scores in own]
-    return Outcome(model, builder, entries, method, everything[usable], logits[usable], explained)
+    return TrainingOutcome(
+        model, builder, entries, method, everything[usable], logits[usable], explained
+    )
 
 
 def _fold(
-    job: Job, name: str, held: np.ndarray
+    context: RunContext, name: str, held: np.ndarray
 ) -> tuple[list[tuple[list[float], str]], list[Scores]]:
     """Each held-out slide's logits, and why it was refused or ''; and some's faithfulness."""
-    study, path = job.study, job.run.work / f"{name}.json"
-    if not job.fabric.broadcast(path.exists()):
-        train, val = study.divide(np.setdiff1d(study.development, held), TRAIN_AND_VAL)
-        builder = Builder(job, name, train, val)
+    cohort, path = context.cohort, context.run.work / f"{name}.json"
+    if not context.fabric.broadcast(path.exists()):
+        train, val = cohort.divide(np.setdiff1d(cohort.development, held), TRAIN_AND_VAL)
+        builder = ModelBuilder(context, name, train, val)
         network = builder.fit(name, train)
         model = builder.model(network, builder.held_out(network, val), val)
-        if job.fabric.is_global_zero:
-            found, most = [], math.ceil(EXPLAINED_SLIDES / (job.fits - 1))
+        if context.fabric.is_global_zero:
+            found, most = [], math.ceil(EXPLAINED_SLIDES / (context.fits - 1))
             explained: list[Scores] = []
-            for index in counted(held.tolist(), f"Diagnosing {name}", job.progress):
-                result = score(study.slides[index], model, device=str(job.fabric.device))
+            for index in with_progress(held.tolist(), f"Diagnosing {name}", context.progress):
+                result = score(cohort.slides[index], model, device=str(context.fabric.device))
                 logits = (
-                    [0.0] * len(study.classes) if result.logits is None else result.logits.tolist()
+                    [0.0] * len(cohort.classes) if result.logits is None else result.logits.tolist()
                 )
                 found.append((logits, "" if result.valid else " ".join(result.reasons)))
-                explain(explained, study.rows[index], result, most)
-            kept = job.run.fold_model(name).relative_to(job.run.folder).as_posix()
+                explain(explained, cohort.rows[index], result, most)
+            kept = context.run.fold_model(name).relative_to(context.run.folder).as_posix()
             caution = f"This is the model of {name} of a cross-validation, not the final model."
-            write_outputs(job.run.folder, {kept: model.with_warnings([caution]).to_bytes()})
-            stored = {"found": found, "history": job.histories[name], "explained": explained}
+            write_outputs(context.run.folder, {kept: model.with_warnings([caution]).to_bytes()})
+            stored = {"found": found, "history": context.histories[name], "explained": explained}
             write_whole(path, json.dumps(stored))
         builder.drop_cache()
     stored = json.loads(path.read_bytes())
-    job.histories[name] = [Epoch(*epoch) for epoch in stored["history"]]
+    context.histories[name] = [Epoch(*epoch) for epoch in stored["history"]]
     return stored["found"], stored.get("explained", [])

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from napari_mshan.settings import Settings
+from napari_mshan.settings.pipeline import TrainingSettings
 
 PLANNED_STEPS, FEWEST_EPOCHS, MOST_EPOCHS = 800, 24, 150
 TILE_BUDGET, TILE_EPOCHS = 1.8e11, (5, 40)
-"""For networks of tiles: the pixels that a run sees, times the encoder's width squared."""
+"""For an encoder of tiles: the work of a whole run, and its fewest and most epochs."""
 TOLERANCE = 0.03
 PLATEAU_EPOCHS, PLATEAU_FACTOR = 10, 0.5
 
@@ -28,19 +28,19 @@ class Epoch(NamedTuple):
 
 @dataclass(frozen=True)
 class Schedule:
-    settings: Settings
+    settings: TrainingSettings
     slides: int
-    tile_pixels: float = 0
-    """For a network of tiles, the pixels in one epoch of each of the run's fits together."""
-    led: bool = False
-    """Whether a spectral lead labels its tiles. They are then right early, and later overfitted."""
+    work: float = 0
+    """For an encoder of tiles: its cost, times the pixels in one epoch of all the run's fits."""
+    probe_labels: bool = False
+    """Whether a spectral filter gives the first pseudo-labels, which are then right early."""
 
     @property
     def epochs(self) -> int:
         steps = math.ceil(self.slides / (self.settings.batch_size * self.settings.accumulation))
         planned = min(max(PLANNED_STEPS // steps, FEWEST_EPOCHS), MOST_EPOCHS)
-        if self.tile_pixels:
-            affordable = TILE_BUDGET / (self.tile_pixels * self.settings.width**2)
+        if self.work:
+            affordable = TILE_BUDGET / self.work
             planned = int(np.clip(affordable, *TILE_EPOCHS))
         return self.settings.epochs or self.settings.max_epochs or planned
 
@@ -67,8 +67,8 @@ class Schedule:
         same reason the latest epoch wins among those that are nearly the best.
         """
         cosine = self.settings.schedule == "cosine"
-        # Tile scores that begin from slides' labels ripen later still.
-        settled = self.epochs * (0.25 if self.led else 0.85 if self.tile_pixels else 0.5)
+        # Tile scores that start from slide labels converge later still.
+        settled = self.epochs * (0.25 if self.probe_labels else 0.85 if self.work else 0.5)
         first = min(int(settled) if cosine else 0, len(history) - 1)
         if self.settings.monitor == "accuracy":
             return first + int(np.nan_to_num([e.val_accuracy for e in history[first:]]).argmax())

@@ -7,14 +7,14 @@ import numpy as np
 import torch
 
 from napari_mshan.io.slide import Slide
+from napari_mshan.models.chunks import field_batches, sampled_batches
 from napari_mshan.models.model import Model
-from napari_mshan.models.parts import bundles_of, spread_bundles
-from napari_mshan.models.projector import Projector
-from napari_mshan.progress import Progress, counted
-from napari_mshan.settings import Settings
+from napari_mshan.models.preprocessor import Preprocessor
+from napari_mshan.progress import Progress, with_progress
+from napari_mshan.settings.resolution import Settings
+from napari_mshan.spectra.acquisition import Acquisition
 from napari_mshan.spectra.basis import Basis, PixelStatistics, lamp_shapes
 from napari_mshan.spectra.domain import Domain
-from napari_mshan.spectra.optics import Optics
 
 SEARCH_PIXELS = 300_000_000
 """The search for rare signatures reads about this many pixels: 40 full slides."""
@@ -23,50 +23,52 @@ SEARCH_CELL = 4
 
 def fit_spectra(
     slides: Sequence[Slide],
-    optics: Optics,
+    acquisition: Acquisition,
     settings: Settings,
     parent: Model | None,
     device: torch.device,
     progress: Progress,
 ) -> tuple[Basis, Domain]:
     """Statistics come from a few rows of some fields; only the search reads whole slides."""
-    reader = Projector(optics, settings).to(device)
+    reader = Preprocessor(acquisition, settings.preprocessing).to(device)
     samples = (
-        reader.spectra(bundle)
-        for slide in counted(slides, "Sampling spectra", progress)
-        for bundle in spread_bundles(slide, reader)
+        reader.spectra(field_batch)
+        for slide in with_progress(slides, "Sampling spectra", progress)
+        for field_batch in sampled_batches(slide, reader)
     )
-    statistics = PixelStatistics(samples, settings.drift * lamp_shapes(optics.bands.axis))
+    statistics = PixelStatistics(
+        samples, settings.training.drift * lamp_shapes(acquisition.bands.axis)
+    )
     domain = Domain(statistics.mean, statistics.whitening)
-    if not settings.basis:
+    if not settings.preprocessing.basis:
         return statistics.standardised(), domain
     pixels = sum(f.shape[1] * f.shape[2] for slide in slides for f in slide.fields)
-    order = np.random.default_rng(settings.seed).permutation(len(slides))
+    order = np.random.default_rng(settings.training.seed).permutation(len(slides))
     searched = [slides[i] for i in order[: max(1, len(slides) * SEARCH_PIXELS // pixels)]]
     grids = (
         (
             grid
-            for own in bundles_of(slide.fields, reader)
+            for own in field_batches(slide.fields, reader)
             for grid in reader.coarse(own, SEARCH_CELL)
         )
-        for slide in counted(searched, "Searching for rare spectra", progress)
+        for slide in with_progress(searched, "Searching for rare spectra", progress)
     )
-    basis = statistics.reduced(grids, settings.components)
-    if parent and parent.network.stem:
+    basis = statistics.reduced(grids, settings.preprocessing.components)
+    if parent and (bottleneck := parent.network.encoder.bottleneck):
         inherited = _inherited_channels(
-            parent, parent.network.stem.matrix.detach().numpy(), optics, domain
+            parent, bottleneck.matrix.detach().numpy(), acquisition, domain
         )
         basis = replace(basis, projection=np.hstack([basis.projection, inherited]))
     return basis, domain
 
 
 def _inherited_channels(
-    parent: Model, stem: np.ndarray, optics: Optics, domain: Domain
+    parent: Model, bottleneck: np.ndarray, acquisition: Acquisition, domain: Domain
 ) -> np.ndarray:
-    """(band, channel): what the parent's stem computed, as functions of the new bands."""
-    old, new = parent.card.optics.bands.axis, optics.bands.axis
+    """(band, channel): what the parent's bottleneck computed, as functions of the new bands."""
+    old, new = parent.card.acquisition.bands.axis, acquisition.bands.axis
     to_old = np.stack([np.interp(old, new, unit) for unit in np.eye(len(new))])
-    channels = to_old @ parent.basis.projection @ stem.T
+    channels = to_old @ parent.basis.projection @ bottleneck.T
     # Where the new camera lacks bands, nuisance no longer cancels; hold each channel's spread.
     spread = np.linalg.norm(np.linalg.solve(domain.whitening, channels), axis=0)
-    return channels * np.minimum(1, 2 * np.linalg.norm(stem, axis=1) / (spread + 1e-12))
+    return channels * np.minimum(1, 2 * np.linalg.norm(bottleneck, axis=1) / (spread + 1e-12))

@@ -6,19 +6,21 @@ from typing import Any
 
 from napari_mshan.errors import InputError
 from napari_mshan.io.slide import StrPath
-from napari_mshan.presets import ARCHITECTURES, VARIANTS, Options
 from napari_mshan.progress import Progress, silent
 from napari_mshan.runs import Run
+from napari_mshan.settings.recipes import VARIANTS, Options
+from napari_mshan.settings.registry import architectures
+from napari_mshan.settings.resolution import resolve
 from napari_mshan.training.workflow import run_training
 
 
 def named_variants(names: Sequence[str]) -> dict[str, Options]:
-    """'architectures' stands for all seven, and 'ARCH-ablations' for that model and its own."""
+    """'architectures' stands for all of them, and 'ARCH-ablations' for that model and its own."""
     chosen: list[str] = []
     for name in names:
         arch = name.removesuffix("-ablations")
         if name == "architectures":
-            chosen += ARCHITECTURES
+            chosen += architectures()
         elif arch not in VARIANTS:
             raise InputError(
                 f"There is no variant {name!r}. Choose from architectures, mshan-ablations, "
@@ -42,10 +44,17 @@ def sweep(
 ) -> list[Run]:
     """One run for each variant, under `out`. Running it again goes on where it stopped.
 
-    A run that is already there must have had the same inputs and settings.
+    A run that is already there must have had the same inputs and settings. Each option goes to the
+    variants that read it.
     """
+    read = {
+        name: resolve(options | variant, strict=False).options()
+        for name, variant in variants.items()
+    }
+    if unread := [key for key in options if not any(key in keys for keys in read.values())]:
+        raise InputError(f"Bad setting. No variant reads {', '.join(unread)}; leave it out")
     runs = []
-    for name, own in variants.items():
+    for name, variant in variants.items():
 
         def named(stage: str, done: int, total: int, name: str = name) -> None:
             progress(f"{name}: {stage}", done, total)
@@ -54,7 +63,7 @@ def sweep(
             run_training(
                 cohort,
                 out / name,
-                options | own,
+                {key: value for key, value in options.items() if key in read[name]} | variant,
                 resume=True,
                 inherit=False,
                 device=device,

@@ -9,26 +9,26 @@ from typing import Any
 
 import numpy as np
 
+from napari_mshan.evaluation.evaluator import Evaluator
 from napari_mshan.evaluation.predictions import Predictions
 from napari_mshan.evaluation.report import report_files, write_report
-from napari_mshan.evaluation.tester import Tester
+from napari_mshan.io.cube import Modality
 from napari_mshan.io.outputs import check_outputs, write_outputs
 from napari_mshan.io.slide import StrPath
 from napari_mshan.io.writing import require_space
 from napari_mshan.models.devices import releasing
 from napari_mshan.models.model import Model
-from napari_mshan.models.projector import Projector
-from napari_mshan.presets import for_pictures
-from napari_mshan.progress import Progress, counted, silent
+from napari_mshan.models.preprocessor import Preprocessor
+from napari_mshan.progress import Progress, silent, with_progress
 from napari_mshan.runs import Run
-from napari_mshan.settings import Settings, make_settings
-from napari_mshan.training import ledger
-from napari_mshan.training.builder import FINAL, Job
+from napari_mshan.settings.resolution import Settings, resolve
+from napari_mshan.training import run_state
+from napari_mshan.training.builder import FINAL, RunContext
 from napari_mshan.training.cache import bytes_needed
 from napari_mshan.training.cautions import model_warnings
 from napari_mshan.training.processes import launch
-from napari_mshan.training.protocols import Outcome, cross_validation, one_split, plan_folds
-from napari_mshan.training.study import Study, prepare
+from napari_mshan.training.protocols import TrainingOutcome, cross_validation, one_split, plan_folds
+from napari_mshan.training.validated_cohort import ValidatedCohort, prepare
 
 SPARE_BYTES = 50_000_000
 """For checkpoints, the model and the report."""
@@ -44,7 +44,7 @@ def train(
     progress: Progress = silent,
     **options: Any,
 ) -> Run:
-    """Train and evaluate a model. `options` are the fields of `napari_mshan.settings.Settings`.
+    """Train and evaluate a model. `options` are the settings that `mshan train --help` lists.
 
     With `resume`, a stopped run goes on with the settings that it began with.
     """
@@ -52,7 +52,7 @@ def train(
 
 
 def run_training(
-    cohort: StrPath,
+    table: StrPath,
     out: StrPath,
     options: dict[str, Any],
     *,
@@ -70,30 +70,36 @@ def run_training(
     first = fabric.is_global_zero
     progress = progress if first else silent
     options = {k: fspath(v) if isinstance(v, PathLike) else v for k, v in options.items()}
-    settings, parent = ledger.settle(run, options, resume, inherit)
-    study = prepare(cohort, settings, progress)
-    if study.optics.pictures and not (parent or (inherit and run.record.exists())):
-        fields = (field for i in study.where("train") for field in study.slides[i].kinds)
+    base, parent = run_state.starting_point(run, options, resume, inherit)
+    settings = resolve(options, base=base)
+    cohort = prepare(table, settings, progress)
+    if cohort.acquisition.modality is Modality.PICTURE and not base:
+        fields = (field for i in cohort.where("train") for field in cohort.slides[i].kinds)
         side = int(np.median([max(field.shape[1:]) for field in fields]))
-        settings = make_settings(**for_pictures(settings.arch, settings.preset, side) | options)
+        settings = resolve(options, picture_side=side)
     if parent:
-        _check_parent(study, settings, parent)
-    folds, finished = plan_folds(study, settings), run.report.exists()
+        _check_parent(cohort, settings, parent)
+    folds, finished = plan_folds(cohort, settings), run.report.exists()
     if not finished:
-        _check_space(run, study, settings)
+        _check_space(run, cohort, settings)
         check_outputs(run.folder, [run.model.name, *report_files(run)])
     fabric.barrier()
-    with releasing(), ledger.locked(run) if first else nullcontext():
+    with releasing(), run_state.locked(run) if first else nullcontext():
         if first:
             resumed = run.record.exists()
-            ledger.begin(run, study, settings, parent, folds)
-            announce(study.summary(splits=not settings.folds) + _kept(settings, options) * resumed)
+            run_state.begin(run, cohort, settings, parent, folds)
+            announce(
+                cohort.summary(splits=not settings.cohort.folds)
+                + _kept(settings, options) * resumed
+            )
         fabric.barrier()
         if not finished:
-            job = Job(study, settings, run, parent, fabric, progress, fits=len(folds) + 1)
-            outcome = (cross_validation if settings.folds else one_split)(job, folds)
+            context = RunContext(
+                cohort, settings, run, parent, fabric, progress, fits=len(folds) + 1
+            )
+            outcome = (cross_validation if settings.cohort.folds else one_split)(context, folds)
             if first:
-                _finish(job, outcome)
+                _finish(context, outcome)
             outcome.builder.drop_cache()
         fabric.barrier()
         if first:
@@ -102,8 +108,12 @@ def run_training(
 
 
 def _kept(settings: Settings, options: dict[str, Any]) -> list[str]:
-    usual = make_settings(**options)
-    kept = [f"{name}={value}" for name, value in settings if value != getattr(usual, name)]
+    usual = resolve(options, strict=False).options()
+    kept = [
+        f"{name}={value}"
+        for name, value in settings.options().items()
+        if value != usual.get(name, value)
+    ]
     return [f"The run keeps the settings that it began with: {', '.join(kept)}"] * bool(kept)
 
 
@@ -118,62 +128,65 @@ def _remove_work(run: Run) -> None:
         run.work.rmdir()
 
 
-def _check_parent(study: Study, settings: Settings, parent: Model) -> None:
-    held_out = range(len(study.rows)) if settings.folds else study.where("test")
+def _check_parent(cohort: ValidatedCohort, settings: Settings, parent: Model) -> None:
+    held_out = range(len(cohort.rows)) if settings.cohort.folds else cohort.where("test")
     problems = [
-        f"row {study.rows[index].line}: {parent.name} was trained on this slide, so it cannot "
+        f"row {cohort.rows[index].line}: {parent.name} was trained on this slide, so it cannot "
         "test a model made from it"
         for index in held_out
-        if parent.has_seen(study.slides[index])
+        if parent.has_seen(cohort.slides[index])
     ]
-    ours, theirs = study.optics, parent.card.optics
-    by_number = not settings.basis or ours.wavelengths is None or theirs.wavelengths is None
+    ours, theirs = cohort.acquisition, parent.card.acquisition
+    by_number = (
+        not settings.preprocessing.basis or ours.wavelengths is None or theirs.wavelengths is None
+    )
     if by_number and (
         ours.band_count != theirs.band_count or bool(ours.wavelengths) != bool(theirs.wavelengths)
     ):
         problems.append(f"the bands of {parent.name} cannot be matched to this cohort's")
     if problems:
-        raise study.cohort.refusal(problems)
+        raise cohort.table.refusal(problems)
 
 
-def _check_space(run: Run, study: Study, settings: Settings) -> None:
-    components = study.optics.band_count
-    if settings.basis:
-        components = min(components, settings.components) + 2 * settings.bottleneck * bool(
-            settings.start_from
-        )
-    cached = study.development if settings.folds else study.where("train", "val")
+def _check_space(run: Run, cohort: ValidatedCohort, settings: Settings) -> None:
+    components = cohort.acquisition.band_count
+    if learnt := settings.encoder.bottleneck:
+        inherited = 2 * learnt * bool(settings.recipe.start_from)
+        components = min(components, settings.preprocessing.components) + inherited
+    cached = cohort.development if settings.cohort.folds else cohort.where("train", "val")
     needed = bytes_needed(
-        (study.samples[i] for i in cached), Projector(study.optics, settings), components
+        (cohort.samples[i] for i in cached),
+        Preprocessor(cohort.acquisition, settings.preprocessing),
+        components,
     )
     written = sum(path.stat().st_size for path in run.work.glob("*/cache/[0-9]*"))
     require_space(run.folder, needed - written + SPARE_BYTES, "the training cache")
 
 
-def _finish(job: Job, outcome: Outcome) -> None:
+def _finish(context: RunContext, outcome: TrainingOutcome) -> None:
     """Diagnose the test slides as any user would, then save the model and write the report."""
-    study, run, folded = job.study, job.run, bool(job.settings.folds)
-    tester = Tester(outcome.model, str(job.fabric.device))
-    tester.explained += outcome.explained
-    unseen = np.setdiff1d(study.where("test"), outcome.builder.known).tolist()
+    cohort, run, folded = context.cohort, context.run, bool(context.settings.cohort.folds)
+    evaluator = Evaluator(outcome.model, str(context.fabric.device))
+    evaluator.explained += outcome.explained
+    unseen = np.setdiff1d(cohort.where("test"), outcome.builder.known).tolist()
     tested = [
-        tester.test(study.rows[i], study.slides[i])
-        for i in counted(unseen, "Testing", job.progress)
+        evaluator.test(cohort.rows[i], cohort.slides[i])
+        for i in with_progress(unseen, "Testing", context.progress)
     ]
     if not unseen:  # the timing still needs some slides
-        for index in counted(
-            outcome.builder.known[:TIMED_SLIDES].tolist(), "Testing", job.progress
+        for index in with_progress(
+            outcome.builder.known[:TIMED_SLIDES].tolist(), "Testing", context.progress
         ):
-            tester.diagnose(study.slides[index])
-    predictions = Predictions(study.classes, outcome.entries + tested)
-    model = outcome.model.with_warnings(model_warnings(job, outcome, predictions))
+            evaluator.diagnose(cohort.slides[index])
+    predictions = Predictions(cohort.classes, outcome.entries + tested)
+    model = outcome.model.with_warnings(model_warnings(context, outcome, predictions))
     write_outputs(run.folder, {run.model.name: model.to_bytes()})
     write_report(
         run,
         predictions,
         model,
-        tester,
-        simulated=any(slide.simulated for slide in study.slides),
-        warnings=study.separation.warnings,
-        facts=[*study.summary(splits=not folded), outcome.method],
+        evaluator,
+        simulated=any(slide.simulated for slide in cohort.slides),
+        warnings=cohort.separation.warnings,
+        facts=[*cohort.summary(splits=not folded), outcome.method],
     )

@@ -9,7 +9,7 @@ from matplotlib.image import imread
 from napari_mshan import diagnose, open_slide
 from napari_mshan.phantom import sample
 from napari_mshan.phantom.cohort import Phantom
-from napari_mshan.settings import Settings
+from napari_mshan.settings.resolution import settable_fields
 from tests.making import invoke, rewrite
 
 
@@ -52,9 +52,7 @@ def test_phantom_states_its_size_and_info_describes_it(tmp_path):
 
 def test_every_setting_is_an_option():
     text = invoke("train", "--help").stdout
-    assert [
-        name for name in Settings.model_fields if f"--{name.replace('_', '-')}" not in text
-    ] == []
+    assert [name for name in settable_fields() if f"--{name.replace('_', '-')}" not in text] == []
 
 
 def test_evaluate_and_cohort_print_their_figures(run, cohort):

@@ -7,10 +7,10 @@ import tifffile
 
 from napari_mshan import diagnose, load_model, open_slide, train
 from napari_mshan.review.exports import export_slide
-from napari_mshan.review.packing import pack, unpack
-from napari_mshan.settings import Settings
+from napari_mshan.review.serialisation import pack, unpack
+from napari_mshan.settings.resolution import resolve
 from napari_mshan.training import builder
-from napari_mshan.training.study import prepare
+from napari_mshan.training.validated_cohort import prepare
 from tests.making import rows_of, write_rows
 from tests.scans import simulated_scan, write_scan
 
@@ -49,7 +49,7 @@ def test_another_magnification_is_rescaled_unless_it_lacks_the_detail(scan_run, 
     path = write_scan(tmp_path / "40x.tif", picture.repeat(2, 0).repeat(2, 1), 0.25)
     opened = open_slide(path, resolution=2)
     finer = diagnose(opened, model)
-    assert (model.card.optics.pixel_size, usual.call, finer.call) == (0.5, "tumour", "tumour")
+    assert (model.card.acquisition.pixel_size, usual.call, finer.call) == (0.5, "tumour", "tumour")
     np.testing.assert_allclose(finer.field_scores, usual.field_scores, atol=0.5)
     np.testing.assert_allclose(
         finer.hotspots()[0].box, np.multiply(usual.hotspots()[0].box, 2), atol=64
@@ -93,7 +93,7 @@ def test_training_samples_a_large_scan_and_calibrates_on_all_of_it(
 ):
     rows = [*rows_of(scan_cohort)[:6], (large_scan, 99, "tumour", "val")]
     table = write_rows(tmp_path / "t.csv", rows, ("slide", "patient", "label", "split"))
-    study = prepare(table, Settings(scan_tiles=16))
+    study = prepare(table, resolve({"scan_tiles": 16}))
     assert [len(own.fields) for own in study.samples] == [4] * 6 + [13]
     whole = []
     monkeypatch.setattr(

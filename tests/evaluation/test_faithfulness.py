@@ -6,7 +6,7 @@ from napari_mshan import diagnose, load_model
 from napari_mshan.diagnosis.maps import FieldMaps
 from napari_mshan.evaluation.faithfulness import faithfulness, mean_faithfulness
 from napari_mshan.phantom.cohort import Phantom
-from napari_mshan.phantom.optics import Recipe
+from napari_mshan.phantom.imaging import TissueModel
 
 
 @pytest.mark.parametrize("arch", ["mshan", "dsagl"])
@@ -15,7 +15,7 @@ from napari_mshan.phantom.optics import Recipe
     [(2, 32, 6), (1, 96, 24), (2, 200, 8), (2, 200, 50), (1, 400, 100)],
 )
 def test_true_maps_beat_random_ones_at_any_lesion_size(tmp_path, arch, fields, side, radius):
-    phantom = Phantom(6, fields, (side, side), 4, Recipe(nest_radius=(radius, radius)))
+    phantom = Phantom(6, fields, (side, side), 4, TissueModel(nest_radius=(radius, radius)))
     model, results = load_model(arch), []
     for index in (1, 3, 5):
         phantom.write_slide(index, tmp_path / str(index))

@@ -4,7 +4,7 @@ from sklearn import metrics as reference
 
 from napari_mshan.evaluation.confounds import batch_warning
 from napari_mshan.evaluation.metrics import call_metrics, class_auc
-from napari_mshan.evaluation.predictions import Entry, Predictions
+from napari_mshan.evaluation.predictions import Predictions, SlidePrediction
 from napari_mshan.evaluation.summary import summarise
 from napari_mshan.io.cohort import Row
 
@@ -33,10 +33,10 @@ def test_equal_to_scikit_learn(classes):
 
 def test_no_call_is_counted_and_never_dropped(tmp_path):
     entries = [
-        Entry("=a", "1", "t", "test", "t", "", "f", [0.1, 0.9]),
-        Entry("b", "2", "t", "test", "", "close", "f", [0.4, 0.6]),
-        Entry("c", "3", "t", "test", "", "foreign", "f", None),
-        Entry("d", "4", "n", "test", "n", "", "f", [0.8, 0.2]),
+        SlidePrediction("=a", "1", "t", "test", "t", "", "f", [0.1, 0.9]),
+        SlidePrediction("b", "2", "t", "test", "", "close", "f", [0.4, 0.6]),
+        SlidePrediction("c", "3", "t", "test", "", "foreign", "f", None),
+        SlidePrediction("d", "4", "n", "test", "n", "", "f", [0.8, 0.2]),
     ]
     (tmp_path / "p.csv").write_bytes(Predictions(["n", "t"], entries).to_bytes())
     predictions = Predictions.read(tmp_path / "p.csv", ["n", "t"])

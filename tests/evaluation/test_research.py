@@ -7,7 +7,8 @@ from sklearn.metrics import roc_auc_score
 from napari_mshan import InputError, diagnose, load_model, train
 from napari_mshan.evaluation.comparison import compare
 from napari_mshan.io.tables import read_table
-from napari_mshan.presets import ARCHITECTURES, VARIANTS
+from napari_mshan.settings.recipes import VARIANTS
+from napari_mshan.settings.registry import architectures
 from napari_mshan.training.sweeps import named_variants
 from tests import making
 from tests.making import rows_of, write_rows
@@ -34,7 +35,7 @@ def test_a_sweep_trains_every_variant_on_one_split_and_compares_them(
     assert len({(tmp_path / "all" / name / "splits.csv").read_bytes() for name in VARIANTS}) == 1
     results = {name: diagnose(tumour, tmp_path / "all" / name) for name in VARIANTS}
     assert len({result.logits.tobytes() for result in results.values()}) == len(VARIANTS)
-    for name in ARCHITECTURES:
+    for name in architectures():
         assert (
             results[name].attention_maps[0].shape
             == results[name].evidence_maps[0].shape

@@ -7,10 +7,10 @@ from scipy import stats
 from napari_mshan.evaluation.comparison import auc_difference
 from napari_mshan.evaluation.intervals import auc_estimate, mean_share, proportion
 from napari_mshan.evaluation.metrics import call_metrics
-from napari_mshan.evaluation.predictions import Entry, Predictions
-from napari_mshan.evaluation.significance import chance_p, holm, mcnemar
+from napari_mshan.evaluation.predictions import Predictions, SlidePrediction
+from napari_mshan.evaluation.significance import holm, mann_whitney_p, mcnemar
 from napari_mshan.evaluation.summary import cautions
-from napari_mshan.models.decision import Decision
+from napari_mshan.models.calibrator import Calibrator
 
 TRIALS, COVERAGE, FALSE_POSITIVES = 400, 0.92, 0.07
 COHORTS = pytest.mark.parametrize(("count", "each"), [(4, 1), (4, 4), (12, 1), (12, 4), (50, 4)])
@@ -34,7 +34,8 @@ def coverage(estimates, truth):
 def predictions(labels, probabilities, patients, classes="nt"):
     rows = zip(labels, probabilities, patients, strict=True)
     entries = [
-        Entry("s", str(p), classes[int(k)], "test", "", "", "f", list(c)) for k, c, p in rows
+        SlidePrediction("s", str(p), classes[int(k)], "test", "", "", "f", list(c))
+        for k, c, p in rows
     ]
     return Predictions(list(classes), entries)
 
@@ -109,7 +110,9 @@ def test_tests_keep_their_level_with_four_slides_a_patient(count):
     assert (
         np.mean([mcnemar(a < 0.7, b < 0.7, patients) < 0.05 for a, b in draws]) <= FALSE_POSITIVES
     )
-    assert np.mean([chance_p(positive, a, patients) < 0.05 for a, _ in draws]) <= FALSE_POSITIVES
+    assert (
+        np.mean([mann_whitney_p(positive, a, patients) < 0.05 for a, _ in draws]) <= FALSE_POSITIVES
+    )
     assert np.mean([mcnemar(a < 2.5, b < -1, patients) < 0.05 for a, b in draws]) > 0.9
 
 
@@ -132,10 +135,10 @@ def test_a_threshold_delivers_the_sensitivity_that_it_states(count, each, asked)
     )
     for _ in range(150):
         logits = np.c_[np.zeros(len(positive)), noise(rng, count, each, 0.9) + positive]
-        decision = Decision.fit(logits, positive * 1, patients, asked)
-        fresh = decision.probabilities(np.c_[np.zeros(2000), rng.normal(1, 1, 2000)])[:, 1]
-        stated.append(decision.sensitivity)
-        delivered.append((fresh >= decision.negative_below).mean())
+        calibrator = Calibrator.fit(logits, positive * 1, patients, asked)
+        fresh = calibrator.probabilities(np.c_[np.zeros(2000), rng.normal(1, 1, 2000)])[:, 1]
+        stated.append(calibrator.sensitivity)
+        delivered.append((fresh >= calibrator.negative_below).mean())
     assert np.mean(delivered) >= np.mean(stated) - 0.01
     assert min(stated) >= min(asked, count / (count + 2)) - 1e-9
 

@@ -41,17 +41,17 @@ def worklist(qtbot, viewer):
 
 
 def settled(qtbot, widget):
-    qtbot.waitUntil(lambda: not widget.desk.busy, timeout=PATIENCE)
+    qtbot.waitUntil(lambda: not widget.controller.busy, timeout=PATIENCE)
     return widget
 
 
 def column(widget, number):
-    table = widget.desk.table
+    table = widget.controller.table
     return [table.index(row, number).data() for row in range(table.rowCount())]
 
 
 def open_named(qtbot, widget, name):
-    index = widget.desk.table.index(column(widget, 0).index(name), 0)
+    index = widget.controller.table.index(column(widget, 0).index(name), 0)
     widget.view.scrollTo(index)
     qtbot.mouseClick(
         widget.view.viewport(),

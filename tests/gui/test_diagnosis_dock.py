@@ -117,7 +117,7 @@ def test_foreign_slide_shows_no_finding_unless_asked(qtbot, viewer, dock, tumour
         0,
     )
     assert "raw counts" in dock.result_panel.details.text()
-    assert dock.way_on.isVisible()
+    assert dock.next_steps.isVisible()
     dock.show_invalid.click()
     qtbot.waitUntil(lambda: not dock.runner.busy, timeout=PATIENCE)
     assert names(viewer)[3:] == ["Attention (not valid)", "Evidence (not valid)"]

@@ -53,12 +53,12 @@ def test_the_dock_asks_for_a_missing_resolution(qtbot, dock, normal, tmp_path, a
 
 
 def test_the_worklist_reopens_a_scan_s_stored_result(qtbot, viewer, large_scan, scan_run):
-    desk = viewer.window.add_plugin_dock_widget("napari-mshan", "Worklist")[1].desk
+    controller = viewer.window.add_plugin_dock_widget("napari-mshan", "Worklist")[1].controller
     spectra = viewer.window.add_plugin_dock_widget("napari-mshan", "Spectra")[1]
-    desk.session.use_model(str(scan_run.folder))
-    desk.add(large_scan.parent)
-    qtbot.waitUntil(lambda: bool(desk.listings) and not desk.busy, timeout=PATIENCE)
-    desk.open(desk.listings[0])
-    qtbot.waitUntil(lambda: not desk.busy, timeout=PATIENCE)
-    assert (desk.session.result.call, "Evidence" in names(viewer)) == ("tumour", True)
+    controller.session.use_model(str(scan_run.folder))
+    controller.add(large_scan.parent)
+    qtbot.waitUntil(lambda: bool(controller.listings) and not controller.busy, timeout=PATIENCE)
+    controller.open(controller.listings[0])
+    qtbot.waitUntil(lambda: not controller.busy, timeout=PATIENCE)
+    assert (controller.session.result.call, "Evidence" in names(viewer)) == ("tumour", True)
     assert spectra.hint.text() == "A colour scan has no spectra."

@@ -26,7 +26,7 @@ from tests.making import write_rows
 @pytest.fixture
 def listed(qtbot, viewer, day):
     widget = worklist(qtbot, viewer)
-    widget.desk.add(day)
+    widget.controller.add(day)
     return settled(qtbot, widget)
 
 
@@ -35,7 +35,7 @@ def blind(qtbot, viewer, day):
     widget = worklist(qtbot, viewer)
     widget.blind.setChecked(True)
     widget.form.reviewer.setText("Ann")
-    widget.desk.add(day)
+    widget.controller.add(day)
     return settled(qtbot, widget)
 
 
@@ -53,7 +53,7 @@ def test_highlight_canvas_and_form_agree(qtbot, listed, dock, day, tumour):
     assert on_screen(listed) == (second, None, None)
     sign(qtbot, settled(qtbot, listed), "tumour")
     assert on_screen(listed) == (second,) * 3
-    assert listed.desk.store.signoffs()[0].path.endswith(second)
+    assert listed.controller.store.signoffs()[0].path.endswith(second)
     open_named(qtbot, listed, "slide008")
     assert (on_screen(listed), names(listed.session.viewer)) == (("slide008", None, None), [])
     drop(qtbot, dock, day / "slide002")
@@ -71,23 +71,23 @@ def test_nothing_old_is_laid_over_changed_files(qtbot, listed, dock, day, tmp_pa
     shutil.copytree(day / "slide000", day / "slide001", dirs_exist_ok=True)
     if action == "export":
         with pytest.raises(InputError, match="have changed"):
-            listed.desk.export_slide(tmp_path / "out")
+            listed.controller.export_slide(tmp_path / "out")
     elif action == "sign":
         click(qtbot, listed.form.sign)
     elif action == "diagnose":
         click(qtbot, dock.run)
     else:
-        listed.desk._look_again()
-    qtbot.waitUntil(lambda: not (listed.desk.busy or dock.runner.busy), timeout=60_000)
+        listed.controller._look_again()
+    qtbot.waitUntil(lambda: not (listed.controller.busy or dock.runner.busy), timeout=60_000)
     assert (listed.session.result.call, listed.form.history.text()) == ("normal", "")
-    assert (len(listed.desk.store.signoffs()), (tmp_path / "out").exists()) == (1, False)
+    assert (len(listed.controller.store.signoffs()), (tmp_path / "out").exists()) == (1, False)
 
 
 def test_a_cleared_result_is_not_stored_with_a_sign_off(qtbot, listed, dock):
     open_named(qtbot, listed, "slide001")
     dock.slide_panel.pixel_size.setValue(4)
     sign(qtbot, listed, "tumour")
-    (entry,) = listed.desk.store.signoffs()
+    (entry,) = listed.controller.store.signoffs()
     assert (entry.model_call, entry.model_checksum) == (None, None)
 
 
@@ -106,10 +106,10 @@ def test_the_next_blind_reviewer_starts_with_nothing(qtbot, viewer, blind, tmp_p
     qtbot.keyClicks(blind.form.reviewer, "a\r")
     form = settled(qtbot, blind).form
     assert (form.decision.currentText(), form.comment.text(), len(names(viewer))) == ("", "", 3)
-    blind.desk.export_worklist(tmp_path / "list.csv")
+    blind.controller.export_worklist(tmp_path / "list.csv")
     assert {row["decision"] + row["comment"] for row in read_table(tmp_path / "list.csv")} == {""}
     sign(qtbot, blind, "normal")
-    entry = blind.desk.store.signoffs()[-1]
+    entry = blind.controller.store.signoffs()[-1]
     assert (entry.reviewer, entry.regions, entry.blind, entry.model_call) == (
         "Anna",
         [],
@@ -134,7 +134,7 @@ def test_a_call_seen_in_the_table_before_a_restart_is_not_blind(qtbot, viewer, l
             widget.form.reviewer.setText(reviewer)
             open_named(qtbot, widget, "slide001")
             sign(qtbot, widget, "tumour")
-        assert [entry.blind for entry in widget.desk.store.signoffs()] == [False, True]
+        assert [entry.blind for entry in widget.controller.store.signoffs()] == [False, True]
     finally:
         other.close()
 
@@ -145,7 +145,7 @@ def test_a_call_seen_before_the_worklist_opened_is_not_blind(qtbot, viewer, dock
     widget = worklist(qtbot, viewer)
     widget.blind.setChecked(True)
     sign(qtbot, widget, "tumour")
-    assert not widget.desk.store.signoffs()[0].blind
+    assert not widget.controller.store.signoffs()[0].blind
 
 
 def test_both_model_boxes_name_the_model_of_the_result(qtbot, listed, dock):
@@ -166,14 +166,14 @@ def test_both_model_boxes_name_the_model_of_the_result(qtbot, listed, dock):
 
 def test_a_table_updates_the_slides_already_listed(qtbot, listed, day, tmp_path):
     def add(*cells, header=("slide", "patient")):
-        listed.desk.add(write_rows(day / "t.csv", [("slide001", *cells)], header))
+        listed.controller.add(write_rows(day / "t.csv", [("slide001", *cells)], header))
         return settled(qtbot, listed).session.result.call
 
     open_named(qtbot, listed, "slide001")
     sign(qtbot, listed, "tumour", patient="")
     add("P77")
-    listed.desk.export_worklist(tmp_path / "list.csv")
-    listed.desk.export_cohort(tmp_path / "next.csv")
+    listed.controller.export_worklist(tmp_path / "list.csv")
+    listed.controller.export_cohort(tmp_path / "next.csv")
     assert settled(qtbot, listed).form.patient.text() == "P77"
     assert read_cohort(tmp_path / "next.csv").rows[0].patient == "P77"
     assert "P77" in [row["patient"] for row in read_table(tmp_path / "list.csv")]

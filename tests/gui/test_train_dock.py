@@ -52,7 +52,7 @@ def test_train_stop_resume_and_diagnose_as_the_command_line_does(
 
 def test_closing_the_dock_leaves_a_resumable_run_and_no_process(qtbot, viewer, training):
     start_and_wait_for_an_epoch(qtbot, training)
-    child = training.trainer.process.processId()
+    child = training.process.process.processId()
     viewer.window.remove_dock_widget(training)
     assert not psutil.pid_exists(child)
     assert training.start.text() == "Resume"
@@ -60,7 +60,7 @@ def test_closing_the_dock_leaves_a_resumable_run_and_no_process(qtbot, viewer, t
 
 def test_closing_napari_leaves_no_process(qtbot, viewer, training):
     start_and_wait_for_an_epoch(qtbot, training)
-    child, run = training.trainer.process.processId(), training.run
+    child, run = training.process.process.processId(), training.run
     viewer.window.close()
     qtbot.waitUntil(lambda: not psutil.pid_exists(child), timeout=PATIENCE)
     assert (run.record.exists(), run.report.exists()) == (True, False)
@@ -68,8 +68,8 @@ def test_closing_napari_leaves_no_process(qtbot, viewer, training):
 
 def test_child_ends_when_its_parent_s_pipe_closes(qtbot, training):
     start_and_wait_for_an_epoch(qtbot, training)
-    training.trainer.process.closeWriteChannel()
-    qtbot.waitUntil(lambda: not training.trainer.running, timeout=PATIENCE)
+    training.process.process.closeWriteChannel()
+    qtbot.waitUntil(lambda: not training.process.running, timeout=PATIENCE)
     assert not training.run.report.exists()
 
 

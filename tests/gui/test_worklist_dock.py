@@ -4,19 +4,21 @@ from napari.utils.key_bindings import coerce_keybinding
 
 from napari_mshan.io.cohort import read_cohort
 from napari_mshan.io.tables import read_table
-from napari_mshan.review import screener
+from napari_mshan.review import result_cache
 from tests.gui.acting import PATIENCE, click, column, names, open_named, settled, sign, worklist
 
 
 def test_a_day(qtbot, viewer, day, tmp_path, monkeypatch):
     widget = worklist(qtbot, viewer)
-    widget.desk.add(day)
+    widget.controller.add(day)
     settled(qtbot, widget)
     assert [cell.split(",")[0] for cell in column(widget, 1)] == ["tumour"] * 4 + [
         "no call",
         "cannot be read",
     ] + ["normal"] * 4
-    monkeypatch.setattr(screener, "diagnose", None)  # from here on, every result is a stored one
+    monkeypatch.setattr(
+        result_cache, "diagnose", None
+    )  # from here on, every result is a stored one
 
     open_named(qtbot, widget, "slide001")
     assert ("Evidence" in names(viewer), "Tumour found" in widget.verdict.text()) == (True, True)
@@ -53,9 +55,9 @@ def test_a_day(qtbot, viewer, day, tmp_path, monkeypatch):
     ]
     assert viewer.layers["Sign-off regions"].data[0].max(axis=0).tolist() == [9, 8]
 
-    widget.desk.export_worklist(tmp_path / "list.csv")
-    widget.desk.export_cohort(tmp_path / "next.csv")
-    widget.desk.export_slide(tmp_path / "out")
+    widget.controller.export_worklist(tmp_path / "list.csv")
+    widget.controller.export_cohort(tmp_path / "next.csv")
+    widget.controller.export_slide(tmp_path / "out")
     settled(qtbot, widget)
     assert (
         len(read_table(tmp_path / "list.csv")),
@@ -70,13 +72,13 @@ def test_a_day(qtbot, viewer, day, tmp_path, monkeypatch):
 def test_blind_review_hides_everything_until_the_answer(qtbot, viewer, dock, day, tmp_path):
     widget = worklist(qtbot, viewer)
     widget.blind.setChecked(True)
-    widget.desk.add(day / "cohort.csv")
+    widget.controller.add(day / "cohort.csv")
     settled(qtbot, widget)
     assert column(widget, 0) == [f"slide{n:03}" for n in range(10)]
     assert set(column(widget, 1)) == {"hidden", "cannot be read"}
     open_named(qtbot, widget, "slide001")
     click(qtbot, widget.form.defer)
-    settled(qtbot, widget).desk.export_worklist(tmp_path / "list.csv")
+    settled(qtbot, widget).controller.export_worklist(tmp_path / "list.csv")
     assert (len(names(viewer)), widget.verdict.text(), dock.run.isEnabled()) == (3, "", False)
     assert {row["call"] + row["probability"] for row in read_table(tmp_path / "list.csv")} == {""}
     sign(qtbot, widget, "Tumor")
@@ -89,7 +91,7 @@ def test_blind_review_hides_everything_until_the_answer(qtbot, viewer, dock, day
 
 def test_a_changed_slide_or_no_model_shows_no_old_result(qtbot, viewer, day):
     widget = worklist(qtbot, viewer)
-    widget.desk.add(day / "slide001")
+    widget.controller.add(day / "slide001")
     open_named(qtbot, settled(qtbot, widget), "slide001")
     sign(qtbot, widget, "tumour")
     shutil.copytree(day / "slide000", day / "slide001", dirs_exist_ok=True)
@@ -106,7 +108,7 @@ def test_a_changed_slide_or_no_model_shows_no_old_result(qtbot, viewer, day):
         ["normal"],
         False,
     )
-    assert widget.desk.store.signoffs()[-1].model_checksum is None
+    assert widget.controller.store.signoffs()[-1].model_checksum is None
 
 
 def test_a_second_window_sees_the_first_s_sign_off(qtbot, viewer, day):
@@ -115,7 +117,7 @@ def test_a_second_window_sees_the_first_s_sign_off(qtbot, viewer, day):
     other = napari.Viewer()
     try:
         first, second = worklist(qtbot, viewer), worklist(qtbot, other)
-        first.desk.add(day / "slide000")
+        first.controller.add(day / "slide000")
         open_named(qtbot, settled(qtbot, first), "slide000")
         sign(qtbot, first, "normal")
         qtbot.waitUntil(lambda: column(second, 2) == ["normal"], timeout=PATIENCE)

@@ -5,11 +5,12 @@ import pytest
 import torch
 from mambapy.mamba import MambaBlock, MambaConfig
 
-from napari_mshan.models.architectures import build_network
+from napari_mshan.models.aggregator import Output
+from napari_mshan.models.bags import Batch
 from napari_mshan.models.mamba import selective_scan
-from napari_mshan.models.network import Batch, Prediction
+from napari_mshan.models.network import Network
 from napari_mshan.models.pseudo_labels import hybrid_loss, posterior, pseudo_labels
-from napari_mshan.settings import Settings
+from napari_mshan.settings.resolution import resolve
 
 BATCH = Batch([], 0.0, torch.zeros(1, 1), torch.tensor([1]), torch.ones(1), torch.zeros(1, 1, 1))
 THREE_TO_ONE = torch.tensor([[0, math.log(3)]])
@@ -17,7 +18,9 @@ THREE_TO_ONE = torch.tensor([[0, math.log(3)]])
 
 def paper(arch):
     torch.manual_seed(0)
-    return build_network(Settings(arch=arch, preset="paper", width=4, tile=16), 3, 2).eval()
+    return Network(
+        resolve({"arch": arch, "preset": "paper", "width": 4, "tile": 16}, strict=False), 3, 2
+    ).eval()
 
 
 def test_scan_and_its_gradients_equal_mambapy():
@@ -39,13 +42,13 @@ def test_mshan_s_three_part_loss():
     extras = {"auxiliary": THREE_TO_ONE, "usage": torch.tensor([0.5, 0.5] + [0.0] * 6)}
     expected = math.log(2) - 0.3 * math.log(0.75) + 0.05 * (0.8 * math.log(8) - math.log(2))
     assert float(
-        paper("mshan").loss(Prediction(torch.zeros(1, 2), extras), BATCH)
+        paper("mshan").aggregator.loss(Output(torch.zeros(1, 2), extras), BATCH)
     ) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("arch", ["abmil", "dsmil", "transmil", "maxpool"])
 def test_plain_baselines_use_cross_entropy(arch):
-    assert float(paper(arch).loss(Prediction(THREE_TO_ONE, {}), BATCH)) == pytest.approx(
+    assert float(paper(arch).aggregator.loss(Output(THREE_TO_ONE, {}), BATCH)) == pytest.approx(
         -math.log(0.75)
     )
 
@@ -55,32 +58,31 @@ def test_clam_s_instance_loss_takes_the_extremes_and_no_padding():
     clusters[0, :, 1, 1] = torch.tensor([50.0, 2, -1, 50])
     extras = {"scores": torch.tensor([[0.0, 3, -3, -math.inf]]), "clusters": clusters}
     instance = (math.log(math.e + math.e**2) - 2 + math.log(1 + 1)) / 2
-    assert float(paper("clam").loss(Prediction(THREE_TO_ONE, extras), BATCH)) == pytest.approx(
-        -0.7 * math.log(0.75) + 0.3 * instance
-    )
+    assert float(
+        paper("clam").aggregator.loss(Output(THREE_TO_ONE, extras), BATCH)
+    ) == pytest.approx(-0.7 * math.log(0.75) + 0.3 * instance)
 
 
 def test_teacher_pools_by_softmax_under_binary_cross_entropy():
-    tiles = torch.tensor([[[[0.0, 9], [math.log(3), 9]]]])
-    mask = torch.ones(1, 1, 2, dtype=torch.bool)
-    network = paper("dsagl")
-    network.bags = lambda batch: (tiles, mask)
-    assert network.teacher_loss(BATCH).item() == pytest.approx(math.log(1 + 3**-0.75))
+    bags, teacher = torch.tensor([[[0.0, 9], [math.log(3), 9]]]), paper("dsagl").aggregator
+    output = teacher(bags, torch.ones(1, 2, dtype=torch.bool))
+    assert teacher.loss(output, BATCH).item() == pytest.approx(math.log(1 + 3**-0.75))
 
 
-@pytest.mark.parametrize("heat", [1, 2])
-def test_student_s_hybrid_loss(heat):
+@pytest.mark.parametrize("temperature", [1, 2])
+def test_student_s_hybrid_loss(temperature):
     def tempered(p):
-        return p ** (1 / heat) / (p ** (1 / heat) + (1 - p) ** (1 / heat))
+        return p ** (1 / temperature) / (p ** (1 / temperature) + (1 - p) ** (1 / temperature))
 
     target, student = tempered(0.2), tempered(0.75)
     divergence = target * math.log(target / student) + (1 - target) * math.log(
         (1 - target) / (1 - student)
     )
     expected = (
-        0.9 * -(0.2 * math.log(0.75) + 0.1 * 0.8 * math.log(0.25)) + 0.1 * heat**2 * divergence
+        0.9 * -(0.2 * math.log(0.75) + 0.1 * 0.8 * math.log(0.25))
+        + 0.1 * temperature**2 * divergence
     )
-    settings = Settings(arch="dsagl", preset="paper", temperature=heat)
+    settings = resolve({"arch": "dsagl", "preset": "paper", "temperature": temperature}).aggregator
     assert float(
         hybrid_loss(torch.tensor([math.log(3)]), torch.tensor([0.2]), settings)
     ) == pytest.approx(expected, rel=1e-5)
@@ -98,19 +100,21 @@ def test_soft_labels_are_a_min_max_over_the_epoch_and_zero_in_normal_bags():
 def test_posterior_finds_the_positive_share_without_being_told(share):
     rng = np.random.default_rng(0)
     positive = rng.random(8000) < share
-    chances = posterior(rng.normal(4 * positive), rng.normal(size=8000), np.arange(8000) // 100)
-    assert chances.mean() == pytest.approx(share, abs=0.02)
-    assert ((chances > 0.5) == positive).mean() > 0.97
+    probabilities = posterior(
+        rng.normal(4 * positive), rng.normal(size=8000), np.arange(8000) // 100
+    )
+    assert probabilities.mean() == pytest.approx(share, abs=0.02)
+    assert ((probabilities > 0.5) == positive).mean() > 0.97
 
 
 def test_dsagl_s_overlay_is_grad_cam():
     network, pixels = paper("dsagl"), torch.randn(1, 3, 16, 16)
     last = network.encoder(pixels).detach().requires_grad_()
-    (gradient,) = torch.autograd.grad(network.student(last).mean(), last)
+    (gradient,) = torch.autograd.grad(network.aggregator.student(last).mean(), last)
     cam = (gradient.mean((2, 3), keepdim=True) * last).sum(1, keepdim=True).relu() * last[
         0, 0
     ].numel()
     torch.testing.assert_close(
-        network.maps(network.encode(pixels)).attention,
-        (network.paste(cam, (16, 16))[:, 0] / 8).tanh(),
+        network.aggregator.maps(network.encoder.encode(pixels)).attention,
+        (network.encoder.paste(cam, (16, 16))[:, 0] / 8).tanh(),
     )

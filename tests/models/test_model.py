@@ -8,7 +8,7 @@ from safetensors.torch import load_file, save_file
 from scipy.special import expit
 
 from napari_mshan import InputError, load_model
-from napari_mshan.models.decision import Decision
+from napari_mshan.models.calibrator import Calibrator
 from napari_mshan.runs import BUNDLED
 
 
@@ -63,16 +63,16 @@ def overconfident(rng, count):
 
 def test_calibration_undoes_overconfidence_and_the_cut_keeps_its_sensitivity():
     rng = np.random.default_rng(0)
-    decision = Decision.fit(*overconfident(rng, 4000), np.arange(4000), sensitivity=0.97)
-    assert (decision.slope, decision.biases[1]) == pytest.approx((0.25, -0.75), rel=0.1)
+    calibrator = Calibrator.fit(*overconfident(rng, 4000), np.arange(4000), sensitivity=0.97)
+    assert (calibrator.slope, calibrator.biases[1]) == pytest.approx((0.25, -0.75), rel=0.1)
     logits, labels = overconfident(rng, 4000)
-    missed = [decision.call(p) == 0 for p in decision.probabilities(logits[labels == 1])]
+    missed = [calibrator.call(p) == 0 for p in calibrator.probabilities(logits[labels == 1])]
     assert np.mean(missed) == pytest.approx(0.03, abs=0.012)
 
 
 @pytest.mark.parametrize(
-    ("chances", "call"),
+    ("probabilities", "call"),
     [([0.9, 0.05, 0.05], 0), ([0.5, 0.4, 0.1], None), ([0, 0.5, 0.5], None), ([0.1, 0.1, 0.8], 2)],
 )
-def test_close_cases_get_no_call(chances, call):
-    assert Decision(biases=[0, 0, 0]).call(np.array(chances)) == call
+def test_close_cases_get_no_call(probabilities, call):
+    assert Calibrator(biases=[0, 0, 0]).call(np.array(probabilities)) == call

@@ -6,9 +6,9 @@ import torch
 
 from napari_mshan import InputError, diagnose, train
 from napari_mshan.io.tables import read_table
-from napari_mshan.models import devices, network
+from napari_mshan.models import chunks, devices
+from napari_mshan.models.aggregator import Aggregator
 from napari_mshan.models.devices import Budget, within_memory
-from napari_mshan.models.mshan import MSHAN
 from napari_mshan.models.workers import in_parallel
 from napari_mshan.phantom.cohort import Phantom
 
@@ -60,13 +60,13 @@ def test_training_recovers_from_a_full_gpu_with_the_same_steps(
         run = train(split_cohort, tmp_path / name, epochs=2, prototypes=0, device="cpu")
         return [float(row["val_loss"]) for row in read_table(run.history)]
 
-    def cramped(net, batch, loss=MSHAN.bag_loss):
+    def cramped(aggregator, network, batch, loss=Aggregator.bag_loss):
         if len(batch.labels) > fitting:
             raise torch.OutOfMemoryError
-        return loss(net, batch)
+        return loss(aggregator, network, batch)
 
     roomy = fitting and losses("roomy")
-    monkeypatch.setattr(MSHAN, "bag_loss", cramped)
+    monkeypatch.setattr(Aggregator, "bag_loss", cramped)
     if fitting:
         assert losses("cramped") == pytest.approx(roomy, abs=2e-3)
     else:
@@ -74,11 +74,11 @@ def test_training_recovers_from_a_full_gpu_with_the_same_steps(
             losses("cramped")
 
 
-def test_slabs_of_a_tall_field_join_into_its_whole_map(bundled, tmp_path, monkeypatch):
+def test_row_blocks_of_a_tall_field_join_into_its_whole_map(bundled, tmp_path, monkeypatch):
     Phantom(1, 1, (830, 48), seed=2).write_slide(1, tmp_path)
     whole = diagnose(tmp_path, bundled, device="cpu")
-    monkeypatch.setattr(network, "SLAB_PIXELS", 1)
-    assert len(network.slabs(415, 24)) == 4
+    monkeypatch.setattr(chunks, "BLOCK_PIXELS", 1)
+    assert len(chunks.row_blocks(415, 24)) == 4
     cut = diagnose(tmp_path, bundled, device="cpu")
     np.testing.assert_allclose(cut.evidence_maps, whole.evidence_maps, atol=0.05)
     np.testing.assert_allclose(cut.field_scores, whole.field_scores, atol=0.2)

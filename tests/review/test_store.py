@@ -8,7 +8,7 @@ import pytest
 
 from napari_mshan import InputError, open_slide
 from napari_mshan.progress import silent
-from napari_mshan.review.screener import Screener
+from napari_mshan.review.result_cache import ResultCache
 from napari_mshan.review.store import SignOff, Store
 
 WRITER = """
@@ -67,12 +67,14 @@ def test_other_databases_are_left_alone(tmp_path):
 def test_a_stored_result_is_whole_and_belongs_to_one_model(tmp_path, tumour, run):
     store, slide = Store(tmp_path / "w.sqlite"), open_slide(tumour)
     before = sorted((path, path.stat().st_mtime_ns) for path in tumour.parent.rglob("*"))
-    fresh, stored = (Screener(store, "mshan", "cpu").result("p", slide, silent) for _ in range(2))
+    fresh, stored = (
+        ResultCache(store, "mshan", "cpu").result("p", slide, silent) for _ in range(2)
+    )
     assert (stored.call, stored.probabilities) == (fresh.call, fresh.probabilities)
     np.testing.assert_array_equal(stored.band_attention, fresh.band_attention)
     np.testing.assert_allclose(stored.evidence_maps, fresh.evidence_maps, atol=0.02)
     assert (
-        Screener(store, str(run.folder), "cpu").result("p", slide, silent).probabilities
+        ResultCache(store, str(run.folder), "cpu").result("p", slide, silent).probabilities
         != fresh.probabilities
     )
     assert before == sorted((path, path.stat().st_mtime_ns) for path in tumour.parent.rglob("*"))

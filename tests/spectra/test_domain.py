@@ -1,9 +1,10 @@
 import pytest
 
 from napari_mshan import open_slide
-from napari_mshan.spectra.domain import Figures, Limits
+from napari_mshan.spectra.domain import SlideStatistics
+from napari_mshan.spectra.domain_checks import first_failure, fit_checks
 
-KNOWN = Figures(distances=[10.0] * 4, spreads=[1.0] * 4, saturated=[0.0] * 4, offset=2.0)
+KNOWN = SlideStatistics(distances=[10.0] * 4, spreads=[1.0] * 4, saturated=[0.0] * 4, offset=2.0)
 
 
 @pytest.mark.parametrize(
@@ -17,5 +18,6 @@ KNOWN = Figures(distances=[10.0] * 4, spreads=[1.0] * 4, saturated=[0.0] * 4, of
     ],
 )
 def test_each_limit_refuses_on_its_own(normal, change, cause):
-    reasons = Limits.around([KNOWN]).breaches(KNOWN._replace(**change), open_slide(normal))
+    slide = open_slide(normal)
+    reasons = first_failure(fit_checks([slide], [KNOWN]), slide, KNOWN._replace(**change))
     assert [cause in reason for reason in reasons] == [True] * bool(cause)

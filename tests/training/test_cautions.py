@@ -9,10 +9,10 @@ import pytest
 
 from napari_mshan import diagnose, evaluate, load_model, train
 from napari_mshan.io.tables import read_table
-from napari_mshan.models.decision import Decision
+from napari_mshan.messages import DEMONSTRATION
+from napari_mshan.models.calibrator import Calibrator
 from napari_mshan.phantom.cohort import Phantom
-from napari_mshan.phantom.optics import Recipe
-from napari_mshan.words import DEMONSTRATION
+from napari_mshan.phantom.imaging import TissueModel
 from tests.making import SPLIT, invoke, pdf_text, rows_of, write_rows
 
 
@@ -83,7 +83,7 @@ def test_what_three_patients_vouch_for_is_said_everywhere(run, split_cohort):
 
 @pytest.mark.parametrize("tilt", [0, 0.1])
 def test_the_lamp_check_works_on_five_slides_a_class(run, tmp_path, tilt):
-    table = Phantom(10, 2, (32, 32), 3, Recipe(tumour_lamp_tilt=tilt)).write(tmp_path / "c")
+    table = Phantom(10, 2, (32, 32), 3, TissueModel(tumour_lamp_tilt=tilt)).write(tmp_path / "c")
     for scored in (
         train(table, tmp_path / "run", epochs=1),
         evaluate(run, table, out=tmp_path / "e"),
@@ -109,9 +109,9 @@ def test_disease_of_an_uncertain_type_is_still_disease(tmp_path):
     assert run.read_metrics()["figures"]["calls"]["sensitivity"]["value"] == np.mean(called)
 
     model = load_model(run)
-    decision = Decision(slope=0, biases=np.log([0.01, 0.5, 0.49]).tolist())
+    calibrator = Calibrator(slope=0, biases=np.log([0.01, 0.5, 0.49]).tolist())
     result = diagnose(
-        rows[-1][0], replace(model, card=model.card.model_copy(update={"decision": decision}))
+        rows[-1][0], replace(model, card=model.card.model_copy(update={"calibrator": calibrator}))
     )
     assert (result.call, result.positive) == (None, True)
     assert result.headline.startswith("Disease found")

@@ -8,7 +8,7 @@ from PIL import Image
 from napari_mshan import InputError, diagnose, evaluate, open_cube, open_slide, train
 from napari_mshan.io.hashing import near_pairs
 from napari_mshan.io.tables import read_table
-from napari_mshan.words import SEEN
+from napari_mshan.messages import SEEN
 from tests.making import SPLIT, invoke, rewrite, rows_of, write_cube, write_rows
 from tests.scans import simulated_scan, write_scan
 
@@ -132,7 +132,7 @@ def test_real_tissue_matches_its_copies_and_not_its_neighbours(real_data, tmp_pa
 def test_cross_validation_explains_only_slides_that_its_model_never_saw(
     cohort, tmp_path, monkeypatch
 ):
-    from napari_mshan.evaluation import cohort_bands, tester
+    from napari_mshan.evaluation import cohort_bands, evaluator
 
     explained = []
 
@@ -146,7 +146,7 @@ def test_cross_validation_explains_only_slides_that_its_model_never_saw(
 
         monkeypatch.setattr(module, name, watched)
 
-    watching(tester, "faithfulness", 0)
+    watching(evaluator, "faithfulness", 0)
     watching(cohort_bands, "score", -1)
     run = train(
         write_rows(tmp_path / "t.csv", rows_of(cohort)[:24]), tmp_path / "run", folds=2, epochs=8

@@ -6,11 +6,11 @@ from PIL import Image
 from sklearn.metrics import roc_auc_score
 
 from napari_mshan import train
-from napari_mshan.settings import Settings
+from napari_mshan.spectra.acquisition import Acquisition
 from napari_mshan.spectra.basis import Basis
-from napari_mshan.spectra.optics import Optics
-from napari_mshan.training import builder, first_scores
-from napari_mshan.training.augmentation import Augmenter, roll
+from napari_mshan.training import probe
+from napari_mshan.training.augmentation import Augmenter, draw_uniforms
+from napari_mshan.training.probe import ridge
 from tests.making import write_rows
 
 SLIDES, PATCHES = 30, 10
@@ -20,7 +20,7 @@ class Seen(Exception):
     pass
 
 
-def prior_of(tmp_path, monkeypatch, stripes):
+def probe_scores(tmp_path, monkeypatch, stripes):
     rng, truth = np.random.default_rng(0), np.zeros((SLIDES, PATCHES), bool)
     truth[1::2, :2] = True
     for (slide, number), striped in np.ndenumerate(truth):
@@ -33,10 +33,10 @@ def prior_of(tmp_path, monkeypatch, stripes):
     rows = [(n, n, n % 2, "train" if n < SLIDES - 2 else "val") for n in range(SLIDES)]
 
     def stop(data, seed):
-        raise Seen(first_scores.first_scores(data, seed))
+        raise Seen(ridge.ridge_scores(data, seed))
 
-    monkeypatch.setattr(builder, "first_scores", stop)
-    monkeypatch.setattr(first_scores, "FITTED_TILES", 240)  # the other 40 are only scored
+    monkeypatch.setattr(probe, "ridge_scores", stop)
+    monkeypatch.setattr(ridge, "FITTED_TILES", 240)  # the other 40 are only scored
     table = write_rows(tmp_path / "t.csv", rows, ("slide", "patient", "label", "split"))
     with pytest.raises(Seen) as seen:
         train(table, tmp_path / "run", arch="dsagl")
@@ -44,21 +44,27 @@ def prior_of(tmp_path, monkeypatch, stripes):
 
 
 def test_slide_labels_alone_find_the_positive_patches(tmp_path, monkeypatch):
-    scores, truth = prior_of(tmp_path, monkeypatch, stripes=50)
+    scores, truth = probe_scores(tmp_path, monkeypatch, stripes=50)
     assert roc_auc_score(truth, scores[:, 0]) > 0.99
 
 
-def test_labels_that_tell_nothing_give_no_prior(tmp_path, monkeypatch):
-    assert prior_of(tmp_path, monkeypatch, stripes=0)[0] is None
+def test_labels_that_tell_nothing_give_no_scores(tmp_path, monkeypatch):
+    assert probe_scores(tmp_path, monkeypatch, stripes=0)[0] is None
 
 
 def test_stain_varies_in_hue_and_glass_stays_glass():
-    optics = Optics(
-        band_count=3, wavelengths=None, quantity="transmittance", floor=0.005, pixel_size=None
+    acquisition = Acquisition(
+        modality="picture",
+        flare=0.25,
+        band_count=3,
+        wavelengths=None,
+        quantity="transmittance",
+        floor=0.005,
+        pixel_size=None,
     )
     basis = Basis(np.array([0.1, 0.3, 0.2]), np.diag([4.0, 3, 5]), np.ones(3))
-    augmenter = Augmenter(basis, optics, Settings(), np.zeros((1, 3)), upright=False)
-    gain, offset = augmenter.spectral(roll(200, 1, np.random.default_rng(0))[:, 0])
+    augmenter = Augmenter(basis, acquisition, 0.02, np.zeros((1, 3)), upright=False)
+    gain, offset = augmenter.spectral(draw_uniforms(200, 1, np.random.default_rng(0))[:, 0])
 
     def varied(colour):
         components = (-np.log(np.array(colour) / 255 + 0.25) - basis.mean) @ basis.projection

@@ -11,7 +11,7 @@ import pytest
 from napari_mshan import InputError, train
 from napari_mshan.io.tables import read_table
 from napari_mshan.runs import Run
-from napari_mshan.training.ledger import locked
+from napari_mshan.training.run_state import locked
 from tests.making import mshan, mshan_command
 
 

@@ -5,9 +5,9 @@ import torch
 from napari_mshan import InputError, diagnose, evaluate, load_model, train
 from napari_mshan.io.tables import read_table
 from napari_mshan.phantom.cohort import Phantom
-from napari_mshan.phantom.optics import Recipe
-from napari_mshan.settings import Settings
-from napari_mshan.training import batches
+from napari_mshan.phantom.imaging import TissueModel
+from napari_mshan.settings.resolution import resolve
+from napari_mshan.training import batches, tile_table
 from napari_mshan.training.schedule import Epoch, Schedule
 from tests.making import SPLIT, rewrite, rows_of, write_rows
 
@@ -67,11 +67,11 @@ def test_cross_validation_predicts_each_slide_once(cohort, tmp_path):
 def test_three_uneven_classes_of_ragged_slides(tmp_path):
     rows = []
     kinds = {
-        "a <b>$x^$": (Recipe(), (40, 33), 2),
-        "=other": (Recipe(signature_nm=(500, 900)), (32, 48), 3),
+        "a <b>$x^$": (TissueModel(), (40, 33), 2),
+        "=other": (TissueModel(signature_nm=(500, 900)), (32, 48), 3),
     }
-    for seed, (name, (recipe, size, fields)) in enumerate(kinds.items()):
-        table = Phantom(28, fields, size, seed, recipe).write(tmp_path / str(seed))
+    for seed, (name, (tissue_model, size, fields)) in enumerate(kinds.items()):
+        table = Phantom(28, fields, size, seed, tissue_model).write(tmp_path / str(seed))
         for i, (slide, patient, label) in enumerate(rows_of(table)):
             rows.append(
                 [
@@ -88,12 +88,12 @@ def test_three_uneven_classes_of_ragged_slides(tmp_path):
 
 
 def test_oversized_slides_keep_their_nest(tmp_path, monkeypatch):
-    monkeypatch.setattr(batches, "PIECE_SIDE", 40)
+    monkeypatch.setattr(tile_table, "LARGEST_TILE", 40)
     monkeypatch.setattr(batches, "FEWEST_IN_BAG", 1)
     monkeypatch.setattr(batches, "BAG_PIXELS", 3 * 40 * 40)
-    table = Phantom(36, 2, (88, 64), 2, Recipe(one_nest_at_edge=True, nest_radius=(9, 11))).write(
-        tmp_path / "c"
-    )
+    table = Phantom(
+        36, 2, (88, 64), 2, TissueModel(one_nest_at_edge=True, nest_radius=(9, 11))
+    ).write(tmp_path / "c")
     rows = [
         [*row, "train" if i < 22 else "val" if i < 26 else "test"]
         for i, row in enumerate(rows_of(table))
@@ -104,7 +104,7 @@ def test_oversized_slides_keep_their_nest(tmp_path, monkeypatch):
 def test_paper_preset_trains_on_every_band(split_cohort, tmp_path):
     model = load_model(train(split_cohort, tmp_path / "run", preset="paper", epochs=1))
     assert model.basis.projection.shape == (128, 128)
-    assert [branch.weight.shape for branch in model.network.convolutions.branches] == [
+    assert [branch.weight.shape for branch in model.network.encoder.convolutions.branches] == [
         (32, 128, k, k) for k in (1, 3, 5, 7)
     ]
 
@@ -128,7 +128,10 @@ def test_adapting_to_another_camera_keeps_what_was_learnt(split_cohort, tmp_path
     model = load_model(run)
     assert (len(model.wavelengths), auc_of(run)) == (64, 1)
     torch.testing.assert_close(
-        model.network.main.weight, bundled.network.main.weight, atol=1e-4, rtol=0
+        model.network.aggregator.head.main.weight,
+        bundled.network.aggregator.head.main.weight,
+        atol=1e-4,
+        rtol=0,
     )
 
 
@@ -138,8 +141,8 @@ def test_a_parent_s_training_slides_cannot_test_its_child(run, cohort, tmp_path)
 
 
 def test_lamp_tilt_and_batch_open_the_report(tmp_path):
-    recipe = Recipe(signature=0, nuisance=0.1, tumour_lamp_tilt=0.01)
-    table = Phantom(48, 2, (32, 32), 1, recipe).write(tmp_path / "c")
+    tissue_model = TissueModel(signature=0, nuisance=0.1, tumour_lamp_tilt=0.01)
+    table = Phantom(48, 2, (32, 32), 1, tissue_model).write(tmp_path / "c")
     rows = [
         [*row, "train" if i < 30 else "val" if i < 38 else "test", f"day {i % 2}"]
         for i, row in enumerate(rows_of(table))
@@ -168,10 +171,12 @@ def test_evaluating_leaves_out_training_slides_and_the_run_alone(run, cohort, tm
 def test_schedule_warms_up_keeps_the_best_and_stops():
     losses = [0.01] + [0.5] * 29 + [0.3, 0.1] + [0.2] * 5
     history = [Epoch(n, 0, loss, 1, 1, 1) for n, loss in enumerate(losses, 1)]
-    schedule = Schedule(Settings(max_epochs=60, patience=5, learning_rate=0.1), slides=100)
+    schedule = Schedule(
+        resolve({"max_epochs": 60, "patience": 5, "learning_rate": 0.1}).training, slides=100
+    )
     assert [schedule.rate(history[:n], 0) for n in (1, 5)] == pytest.approx([0.02, 0.1])
     assert schedule.best(history) == 31
     assert (schedule.finished(history[:-1]), schedule.finished(history)) == (False, True)
-    assert not Schedule(Settings(epochs=60, patience=5), 100).finished(history)
-    plateau = Schedule(Settings(preset="paper"), 100)
+    assert not Schedule(resolve({"epochs": 60, "patience": 5}).training, 100).finished(history)
+    plateau = Schedule(resolve({"preset": "paper"}).training, 100)
     assert np.isclose(plateau.rate(history[:20], 0), 1.5e-4)

@@ -1,1 +1,1 @@
-"""Five multiple-instance heads over one shared encoder."""
+"""Five published aggregators to compare with."""

@@ -3,23 +3,22 @@
 import torch
 from torch import Tensor, nn
 
-from napari_mshan.models.baselines.encoder import Baseline
-from napari_mshan.models.network import Prediction
-from napari_mshan.settings import Settings
+from napari_mshan.models.aggregator import Aggregator, Features, Output
+from napari_mshan.settings.components import AggregatorSettings
 
 
-class ABMIL(Baseline):
-    def __init__(self, settings: Settings, components: int, classes: int) -> None:
-        super().__init__(settings, components)
-        width = settings.embedding
+class ABMIL(Aggregator):
+    def __init__(self, settings: AggregatorSettings, features: Features, classes: int) -> None:
+        super().__init__(settings, features, classes)
+        width = features.width
         self.score = nn.Sequential(
             nn.Linear(width, width // 2), nn.Tanh(), nn.Linear(width // 2, 1)
         )
         self.head = nn.Linear(width, classes)
 
-    def salience(self, embeddings: Tensor) -> Tensor:
+    def attention_scores(self, embeddings: Tensor) -> Tensor:
         return self.score(embeddings)[..., 0]
 
-    def pool(self, bags: Tensor, mask: Tensor) -> Prediction:
-        weights = self.salience(bags).masked_fill(~mask, -torch.inf).softmax(1)
-        return Prediction(self.head((weights[..., None] * bags).sum(1)), {})
+    def forward(self, bags: Tensor, mask: Tensor) -> Output:
+        weights = self.attention_scores(bags).masked_fill(~mask, -torch.inf).softmax(1)
+        return Output(self.head((weights[..., None] * bags).sum(1)), {})

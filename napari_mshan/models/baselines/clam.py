@@ -4,9 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from napari_mshan.models.baselines.encoder import Baseline
-from napari_mshan.models.network import Batch, Prediction
-from napari_mshan.settings import Settings
+from napari_mshan.models.aggregator import Aggregator, Features, Output
+from napari_mshan.models.bags import Batch
+from napari_mshan.settings.components import AggregatorSettings
 
 SAMPLED, BAG_SHARE = 8, 0.7
 
@@ -17,26 +17,29 @@ def smooth_svm(logits: Tensor, targets: Tensor) -> Tensor:
     return (logits + 1 - truth).logsumexp(-1) - (logits * truth).sum(-1)
 
 
-class CLAM(Baseline):
-    def __init__(self, settings: Settings, components: int, classes: int) -> None:
-        super().__init__(settings, components)
-        width = settings.embedding
+class CLAM(Aggregator):
+    def __init__(self, settings: AggregatorSettings, features: Features, classes: int) -> None:
+        super().__init__(settings, features, classes)
+        width = features.width
         self.project = nn.Sequential(nn.Linear(width, width), nn.ReLU())
         self.gated, self.score = nn.Linear(width, width), nn.Linear(width // 2, 1)
         self.head, self.clusters = nn.Linear(width, classes), nn.Linear(width, 2 * classes)
 
-    def salience(self, embeddings: Tensor) -> Tensor:
+    def attention_scores(self, embeddings: Tensor) -> Tensor:
         content, gate = self.gated(self.project(embeddings)).chunk(2, dim=-1)
         return self.score(content.tanh() * gate.sigmoid())[..., 0]
 
-    def pool(self, bags: Tensor, mask: Tensor) -> Prediction:
-        hidden, scores = self.project(bags), self.salience(bags).masked_fill(~mask, -torch.inf)
+    def forward(self, bags: Tensor, mask: Tensor) -> Output:
+        hidden, scores = (
+            self.project(bags),
+            self.attention_scores(bags).masked_fill(~mask, -torch.inf),
+        )
         extras = {"scores": scores, "clusters": self.clusters(hidden).unflatten(2, (-1, 2))}
-        return Prediction(self.head((scores.softmax(1)[..., None] * hidden).sum(1)), extras)
+        return Output(self.head((scores.softmax(1)[..., None] * hidden).sum(1)), extras)
 
-    def loss(self, prediction: Prediction, batch: Batch) -> Tensor:
+    def loss(self, output: Output, batch: Batch) -> Tensor:
         """The bag's own class must tell its most attended tiles from its least attended."""
-        scores, clusters = prediction.extras["scores"], prediction.extras["clusters"]
+        scores, clusters = output.extras["scores"], output.extras["clusters"]
         clusters = clusters[torch.arange(len(scores)), :, batch.labels]
         ranks = scores.argsort(dim=1, descending=True).argsort(dim=1)
         size = scores.isfinite().sum(1, keepdim=True)
@@ -44,4 +47,4 @@ class CLAM(Baseline):
         top, bottom = ranks < sampled, (ranks >= size - sampled) & (ranks < size)
         losses = smooth_svm(clusters, top.long()) * (top | bottom)
         instance = (losses.sum(1) / (2 * sampled[:, 0]).clamp(min=1)).mean()
-        return BAG_SHARE * self.cross_entropy(prediction.logits, batch) + (1 - BAG_SHARE) * instance
+        return BAG_SHARE * self.cross_entropy(output.logits, batch) + (1 - BAG_SHARE) * instance

@@ -3,15 +3,14 @@
 import torch
 from torch import Tensor, nn
 
-from napari_mshan.models.baselines.encoder import Baseline
-from napari_mshan.models.network import Prediction
-from napari_mshan.settings import Settings
+from napari_mshan.models.aggregator import Aggregator, Features, Output
+from napari_mshan.settings.components import AggregatorSettings
 
 
-class MaxPool(Baseline):
-    def __init__(self, settings: Settings, components: int, classes: int) -> None:
-        super().__init__(settings, components)
-        self.head = nn.Linear(settings.embedding, classes)
+class MaxPool(Aggregator):
+    def __init__(self, settings: AggregatorSettings, features: Features, classes: int) -> None:
+        super().__init__(settings, features, classes)
+        self.head = nn.Linear(features.width, classes)
 
-    def pool(self, bags: Tensor, mask: Tensor) -> Prediction:
-        return Prediction(self.head(bags.masked_fill(~mask[..., None], -torch.inf).amax(1)), {})
+    def forward(self, bags: Tensor, mask: Tensor) -> Output:
+        return Output(self.head(bags.masked_fill(~mask[..., None], -torch.inf).amax(1)), {})

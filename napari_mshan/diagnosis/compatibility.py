@@ -1,0 +1,35 @@
+"""Reasons for no call that a slide's headers already give."""
+
+from napari_mshan.io.cube import Modality
+from napari_mshan.io.slide import Slide
+from napari_mshan.spectra.acquisition import Acquisition
+from napari_mshan.spectra.calibration import quantity
+
+
+def cannot_run(slide: Slide, acquisition: Acquisition) -> list[str]:
+    """Why the model cannot run on the slide at all."""
+    kinds = {Modality.PICTURE: "colour pictures", Modality.SPECTRAL: "hyperspectral cubes"}
+    for field in slide.kinds:
+        if (cause := acquisition.bands.mismatch(field)) and field.modality != acquisition.modality:
+            kind = "a colour scan" if slide.scan else f"made of {kinds[field.modality]}"
+            return [
+                f"The slide is {kind}, and the model was trained on {kinds[acquisition.modality]}."
+            ]
+        if cause:
+            return [f"The bands of {field.name} do not suit the model: {cause}."]
+    return []
+
+
+def acquisition_mismatches(slide: Slide, acquisition: Acquisition) -> list[str]:
+    """Why the model's answer would mean nothing, although it can run."""
+    reasons = []
+    if odd := next((f for f in slide.kinds if quantity(f) != acquisition.quantity), None):
+        reasons.append(
+            f"{odd.name} holds raw counts with no white reference, and the model was trained on "
+            "transmittance. Put a cube of blank glass named 'white' beside it."
+            if acquisition.quantity == "transmittance"
+            else f"{odd.name} holds transmittance, and the model was trained on raw counts."
+        )
+    if cause := acquisition.other_magnification(slide):
+        reasons.append(f"The slide is at another magnification: {cause}.")
+    return reasons

@@ -1,0 +1,44 @@
+"""Diagnosing held-out slides as any user would, and noting what the report needs."""
+
+import time
+
+import numpy as np
+
+from napari_mshan.diagnosis.pipeline import diagnose
+from napari_mshan.diagnosis.result import Result
+from napari_mshan.evaluation.faithfulness import Scores, faithfulness
+from napari_mshan.evaluation.predictions import SlidePrediction
+from napari_mshan.io.cohort import Row
+from napari_mshan.io.slide import Slide
+from napari_mshan.models.model import Model
+
+EXPLAINED_SLIDES = 6
+
+
+class Evaluator:
+    def __init__(self, model: Model, device: str | None) -> None:
+        self.model, self.device = model, device
+        self._seconds: list[float] = []
+        self.explained: list[Scores] = []
+        """The faithfulness of the first few diseased slides' explanations."""
+
+    def diagnose(self, slide: Slide) -> Result:
+        start = time.perf_counter()
+        result = diagnose(slide, self.model, device=self.device)
+        self._seconds.append(time.perf_counter() - start)
+        return result
+
+    def test(self, row: Row, slide: Slide) -> SlidePrediction:
+        result = self.diagnose(slide)
+        explain(self.explained, row, result, EXPLAINED_SLIDES)
+        return SlidePrediction.of(row, "test", result)
+
+    @property
+    def seconds_per_slide(self) -> float:
+        return float(np.median(self._seconds))
+
+
+def explain(explained: list[Scores], row: Row, result: Result, most: int) -> None:
+    """Add a held-out slide's faithfulness, if it is diseased and more are wanted."""
+    if result.valid and row.label == result.target and len(explained) < most:
+        explained += filter(None, [faithfulness(result)])

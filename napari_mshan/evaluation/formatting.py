@@ -1,0 +1,93 @@
+"""Stored metrics as text, for the terminal, the dock and the report alike."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from napari_mshan.messages import rounded_down, sensitivity_caution
+
+VIEWS = {
+    "calls": "Calls; no call counts as wrong",
+    "called_only": "Called slides only",
+    "likeliest": "Likeliest class, with no cuts",
+}
+METRICS = {
+    "accuracy": "Accuracy",
+    "f1": "F1",
+    "sensitivity": "Sensitivity",
+    "specificity": "Specificity",
+}
+
+
+def shown(figure: Mapping[str, Any] | None) -> str:
+    return (
+        "n/a"
+        if figure is None
+        else f"{figure['value']:.3f} ({figure['low']:.3f}–{figure['high']:.3f})"
+    )
+
+
+def overview(figures: dict[str, Any], kind: str, simulated: bool) -> list[str]:
+    if not figures["slides"]:
+        return []
+    slides, refused, close = figures["slides"], figures["refused"], figures["close"]
+    pairs, uncertain = figures["pairs"], figures["type_uncertain"]
+    return [
+        f"{slides} {'simulated ' * simulated}{kind} slides of {figures['patients']} patients.",
+        f"AUC {shown(figures['auc'])}, on the {slides - refused} slides that have a probability.",
+        *(
+            f"AUC for {pair['classes'][1]} against {pair['classes'][0]}: {shown(pair['auc'])}."
+            for pair in pairs * (len(pairs) > 1)
+        ),
+        f"No call on {(refused + close) / slides:.1%}: {refused} refused, {close} too close."
+        + f" Disease of an uncertain type in {uncertain} more." * bool(uncertain),
+    ]
+
+
+def decisions(metrics: dict[str, Any]) -> list[str]:
+    """Which class is normal, and what a negative call vouches for."""
+    lines = [f"The normal class is {metrics['classes'][0]}."]
+    if promise := metrics.get("sensitivity"):
+        asked, attained = promise["asked"], promise["attained"]
+        lines += sensitivity_caution(asked, attained) or [
+            f"The held-out patients vouch for a sensitivity of {rounded_down(attained)}, and "
+            f"{100 * asked:g}% was asked."
+        ]
+        if promise["capped"]:
+            lines.append(
+                f"The negative threshold is at its upper limit, {promise['threshold']:g}, so "
+                "asking for less changes nothing."
+            )
+    return lines
+
+
+def table(figures: dict[str, Any]) -> list[list[str]]:
+    """A header row, then one row for each metric."""
+    if not figures["slides"]:
+        return []
+    rows = [
+        [title, *(shown(figures[view][name]) for view in VIEWS)] for name, title in METRICS.items()
+    ]
+    return [["", *VIEWS.values()], *rows]
+
+
+def sections(metrics: dict[str, Any]) -> list[tuple[list[str], list[list[str]]]]:
+    """The overview and table of each set of held-out slides."""
+    sets = [(metrics["figures"], metrics["kind"]), (metrics.get("test_figures"), "test")]
+    return [
+        (overview(f, kind, metrics["simulated"]), table(f)) for f, kind in sets if f and f["slides"]
+    ]
+
+
+def faithfulness_table(found: dict[str, Any] | None) -> list[list[str]]:
+    names = {
+        "maps": "Evidence map",
+        "maps_random": "That map, shifted at random",
+        "bands": "Spectral attention",
+        "bands_random": "Random bands",
+    }
+    rows = (
+        [[name, *(f"{value:.3f}" for value in found[key].values())] for key, name in names.items()]
+        if found
+        else []
+    )
+    return rows and [["Order", "Deletion AUC", "Insertion AUC", "Confidence drop"], *rows]

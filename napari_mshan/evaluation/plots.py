@@ -1,0 +1,128 @@
+"""Each plot, drawn on axes that a dock or a report supplies."""
+
+import io
+import textwrap
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from napari_mshan.spectra.resampling import Bands
+
+Curve = tuple[str, np.ndarray, np.ndarray, np.ndarray | None]
+"""A name, positions, values and, for a region, their spread."""
+
+
+def to_bytes(figure: Figure, kind: str, dpi: int = 150) -> bytes:
+    content = io.BytesIO()
+    figure.savefig(content, format=kind, dpi=dpi)
+    return content.getvalue()
+
+
+def warn_on(figure: Figure, warnings: Sequence[str]) -> None:
+    """Above a figure that may be passed on without its report."""
+    if warnings:
+        lines = (
+            textwrap.fill(f"Warning: {own}", int(15 * figure.get_figwidth())) for own in warnings
+        )
+        figure.suptitle("\n".join(lines), color="#b35900", fontsize=8, parse_math=False)
+
+
+def learning_curves(axes: Axes, history: Sequence[dict[str, str]]) -> None:
+    """The latest fit in a run's history table."""
+    rows = [row for row in history if row["fit"] == history[-1]["fit"]]
+    for column, label in (("train_loss", "training"), ("val_loss", "validation")):
+        axes.plot(
+            [int(row["epoch"]) for row in rows], [float(row[column]) for row in rows], label=label
+        )
+    axes.set(
+        xlabel="Epoch",
+        ylabel="Loss",
+        ylim=(0, None),
+        title=f"Learning curves ({rows[0]['fit']})" if rows else "",
+    )
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    axes.legend(frameon=False)
+
+
+def band_axis_name(bands: Bands) -> str:
+    return "Band" if bands.wavelengths is None else "Wavelength (nm)"
+
+
+def band_attention(axes: Axes, bands: Bands, weights: np.ndarray, title: str = "") -> None:
+    axes.fill_between(bands.axis, weights, step="mid", color="tab:orange", linewidth=0)
+    axes.set(xlabel=band_axis_name(bands), title=title, ylim=(0, None))
+    axes.margins(x=0)
+
+
+def spectra(axes: Axes, curves: Sequence[Curve], unit: str) -> None:
+    for name, positions, mean, spread in curves:
+        (line,) = axes.plot(positions, mean, label=f" {name}", linewidth=1.2)
+        if spread is not None:
+            axes.fill_between(
+                positions,
+                mean - spread,
+                mean + spread,
+                color=line.get_color(),
+                alpha=0.2,
+                linewidth=0,
+            )
+    axes.set(ylabel=unit)
+    axes.margins(x=0)
+    for text in (
+        axes.legend(frameon=False, ncols=1 + (len(curves) > 4)).get_texts() if curves else []
+    ):
+        text.set_parse_math(False)
+
+
+def roc(axes: Axes, positive: np.ndarray, scores: np.ndarray, label: str | None = None) -> None:
+    from sklearn.metrics import roc_curve  # slow to import, and the docks do not need it
+
+    known = ~np.isnan(scores)
+    if len(set(positive[known])) == 2:
+        false_rate, true_rate, _ = roc_curve(positive[known], scores[known])
+        axes.plot(false_rate, true_rate, label=label)
+    axes.plot((0, 1), (0, 1), ":", color="grey")
+    axes.set(xlabel="1 − specificity", ylabel="Sensitivity", title="ROC", aspect="equal")
+
+
+def calibration(axes: Axes, positive: np.ndarray, probabilities: np.ndarray) -> None:
+    bins = np.digitize(probabilities, (0.1, 0.35, 0.65, 0.9))
+    groups = [own for k in range(5) if (own := (bins == k) & ~np.isnan(probabilities)).any()]
+    points = [(probabilities[own].mean(), positive[own].mean()) for own in groups]
+    axes.plot(*np.reshape(points, (-1, 2)).T, "o-")
+    for point, own in zip(points, groups, strict=True):
+        axes.annotate(
+            f"n={own.sum()}",
+            point,
+            (0, -12 if point[1] > 0.5 else 6),
+            textcoords="offset points",
+            ha="center",
+            fontsize=8,
+        )
+    axes.plot((0, 1), (0, 1), ":", color="grey")
+    axes.set(
+        xlabel="Stated probability", ylabel="Share not normal", title="Calibration", aspect="equal"
+    )
+
+
+def confusion(axes: Axes, labels: np.ndarray, calls: np.ndarray, classes: Sequence[str]) -> None:
+    """The last columns hold disease of an uncertain type, if there is any, and no call."""
+    columns = [*classes, *["type\nuncertain"] * bool((calls == len(classes)).any()), "no call"]
+    counts = np.zeros((len(classes), len(columns)), int)
+    np.add.at(counts, (labels, calls), 1)
+    axes.imshow(counts, cmap="Blues", vmin=0)
+    for (row, column), count in np.ndenumerate(counts):
+        axes.text(
+            column,
+            row,
+            str(count),
+            ha="center",
+            va="center",
+            color="white" if count > counts.max() / 2 else "black",
+        )
+    axes.set_xticks(range(len(columns)), columns, parse_math=False)
+    axes.set_yticks(range(len(classes)), classes, parse_math=False)
+    axes.set(xlabel="Call", ylabel="Label", title="Confusion matrix")

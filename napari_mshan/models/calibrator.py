@@ -1,0 +1,81 @@
+"""From a network's logits to probabilities and a call."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from pydantic import BaseModel
+from scipy.special import log_softmax, softmax
+
+from napari_mshan.messages import TOO_CLOSE, TYPE_UNCERTAIN
+
+CLOSE = (0.4, 0.6)
+"""A slide whose chance of not being normal lies in this range is always a close case."""
+
+
+class Calibrator(BaseModel, frozen=True):
+    """The calibration and the cuts. Class 0 is the normal class."""
+
+    slope: float = 1.0
+    biases: list[float]
+    negative_below: float = CLOSE[0]
+    positive_from: float = CLOSE[1]
+    sensitivity: float = 0.0
+    """The chance that a new positive slide escapes a negative call, by the held-out slides."""
+
+    def calibrated(self, logits: np.ndarray) -> np.ndarray:
+        return self.slope * logits + np.array(self.biases)
+
+    def probabilities(self, logits: np.ndarray) -> np.ndarray:
+        return softmax(self.calibrated(logits.astype(np.float64)), axis=-1)
+
+    def call(self, probabilities: np.ndarray) -> int | None:
+        """The class to call, or None for a close case."""
+        if 1 - probabilities[0] < self.negative_below:
+            return 0
+        likeliest = 1 + int(probabilities[1:].argmax())
+        return likeliest if probabilities[likeliest] >= self.positive_from else None
+
+    def is_positive(self, probabilities: np.ndarray) -> bool:
+        """Whether disease is found, even if its type is not."""
+        return bool(probabilities[1:].sum() >= self.positive_from)
+
+    def reasons(self, probabilities: np.ndarray) -> list[str]:
+        """Why there is no call."""
+        if self.call(probabilities) is not None:
+            return []
+        return [TYPE_UNCERTAIN if self.is_positive(probabilities) else TOO_CLOSE]
+
+    @classmethod
+    def fit(
+        cls, logits: np.ndarray, labels: np.ndarray, patients: Sequence[str], sensitivity: float
+    ) -> "Calibrator":
+        """Fit on held-out logits, (slide, class)."""
+        from scipy.optimize import minimize  # slow to import, and diagnosis does not need it
+
+        classes = logits.shape[1]
+        counts = np.bincount(labels, minlength=classes)
+        if counts[0] == 0 or counts[1:].sum() == 0:
+            return cls(biases=[0.0] * classes)
+        # Platt's soft targets: n slides cannot vouch for more than (n + 1) / (n + 2).
+        smoothing = 1 / (counts[labels, None] + 2)
+        targets = np.where(
+            np.eye(classes, dtype=bool)[labels], 1 - smoothing, smoothing / (classes - 1)
+        )
+
+        def loss(terms: np.ndarray) -> float:
+            return -(targets * log_softmax(terms[0] * logits + np.r_[0, terms[1:]], axis=1)).sum()
+
+        bounds = [(0.01, 10.0)] + [(-50.0, 50.0)] * (classes - 1)
+        slope, *biases = minimize(loss, np.eye(classes)[0], bounds=bounds).x
+        fitted = cls(slope=slope, biases=[0.0, *biases])
+        probabilities = 1 - fitted.probabilities(logits[labels > 0])[:, 0]
+        _, owner, slides = np.unique(
+            np.array(patients)[labels > 0], return_inverse=True, return_counts=True
+        )
+        # Conformal prediction by patient: each of the n, and a new one, weighs 1 / (n + 1).
+        order = np.argsort(probabilities, kind="stable")
+        missed = (1 + np.r_[0, np.cumsum(1 / slides[owner[order]])]) / (len(slides) + 1)
+        rank = max(0, int((missed[:-1] <= 1 - sensitivity + 1e-9).sum()) - 1)
+        threshold = min(CLOSE[0], float(probabilities[order[rank]]))
+        attained = max(0.0, 1 - float(missed[(probabilities < threshold).sum()]))
+        return fitted.model_copy(update={"negative_below": threshold, "sensitivity": attained})

@@ -1,0 +1,118 @@
+"""Recipes and ablations, as data. A value that a recipe's components do not read is dropped."""
+
+from typing import Any
+
+from napari_mshan.settings.registry import architectures
+
+Options = dict[str, Any]
+
+_PAPER = {
+    "crop": 128,
+    "tile": 128,
+    "binning": 1,
+    "basis": False,
+    "max_epochs": 200,
+    "learning_rate": 3e-4,
+    "weight_decay": 0.01,
+    "schedule": "plateau",
+    "batch_size": 4,
+    "label_smoothing": 0.0,
+    "sparsity": 0.0,
+    "drift": 0.0,
+    "rescore_every": 1,
+    "score_momentum": 0.0,
+}
+_PAPER_BASELINE = _PAPER | {
+    "encoder": "cnn",
+    "width": 64,
+    "embedding": 512,
+    "monitor": "accuracy",
+    "warmup_epochs": 0,
+}
+BASELINE_RECIPES: dict[str, Options] = {
+    "default": {"encoder": "cnn", "learning_rate": 2e-3, "embedding": 64},
+    "paper": _PAPER_BASELINE,
+}
+"""By preset, for an aggregator that has no recipe of its own."""
+RECIPES: dict[tuple[str, str], Options] = {
+    ("mshan", "default"): {"tiled": True},
+    ("mshan", "paper"): _PAPER
+    | {"tiled": False, "branch_width": 32, "embedding": 128, "accumulation": 2, "patience": 200},
+    ("dsagl", "default"): {
+        "encoder": "vssmamba",
+        "learning_rate": 2e-3,
+        "weight_decay": 0.05,
+        "warmup_epochs": 2,
+    },
+    ("dsagl", "paper"): _PAPER
+    | {
+        "encoder": "vssmamba",
+        "aggregator": "dsagl-paper",
+        "width": 32,
+        "context": 3,
+        "mamba_depth": 2,
+        "mamba_expansion": 2,
+        "dropout": 0.1,
+        "pseudo_labels": "soft",
+        "negative_weight": 0.1,
+        "warmup_epochs": 0,
+        "batch_size": 1,
+    },
+    ("clam", "paper"): _PAPER_BASELINE | {"learning_rate": 2e-4},
+    ("transmil", "paper"): _PAPER_BASELINE | {"learning_rate": 1e-4, "weight_decay": 0.005},
+}
+"""By architecture and preset: what differs from each setting's own default."""
+TILED: dict[bool, Options] = {
+    True: {"encoder": "multiscale", "aggregator": "mshan"},
+    False: {"encoder": "multiscale-paper", "aggregator": "mshan-paper"},
+}
+"""The components that MS-HAN's `tiled` stands for."""
+
+ABLATIONS: dict[str, dict[str, Options]] = {
+    "mshan": {
+        "single-scale": {"multi_scale": False},
+        "no-prototypes": {"prototypes": 0},
+        "no-attention": {"dual_attention": False},
+        "no-auxiliary": {"auxiliary_head": False},
+    },
+    "dsagl": {
+        "no-student": {"student": False},
+        "no-fasa": {"fasa": False},
+        "cnn": {"mamba": False},
+        "depth-0": {"mamba_depth": 0},
+        "depth-2": {"mamba_depth": 2},
+        "no-kl": {"distillation": 0.0},
+        "no-class-weight": {"negative_weight": 1.0},
+        "soft-labels": {"pseudo_labels": "soft"},
+        "hard-labels": {"pseudo_labels": "hard"},
+        "random-labels": {"pseudo_labels": "random"},
+        "sequential": {"alternation": "sequential"},
+        "joint": {"alternation": "joint"},
+    },
+}
+VARIANTS: dict[str, Options] = {name: {"arch": name} for name in architectures()} | {
+    f"{arch}-{name}": {"arch": arch, **options}
+    for arch, ablations in ABLATIONS.items()
+    for name, options in ablations.items()
+}
+"""What a sweep can run."""
+
+
+def picture_recipe(preset: str, side: int) -> Options:
+    """What changes for colour patches of about `side` pixels, each of which is one tile."""
+    small = side <= 64
+    # As in the DSAGL paper: a selective scan gains nothing on so few positions.
+    whole: Options = {"tile": min(max(side, 8), 256), "crop": None} | (
+        {"mamba_depth": 0} if small else {}
+    )
+    if preset == "paper":
+        return whole
+    return whole | {
+        "binning": 1 if small else 2,
+        "basis": False,  # whitening three colours only amplifies their noise
+        "width": 24,
+        "context": 3,
+        "mirror": small,
+        "learning_rate": 2e-3,
+        "mixup": 0.4,
+    }
