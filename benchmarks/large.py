@@ -45,8 +45,8 @@ def five_gigabytes(field, scratch):
     print(f"diagnosing it: {cost.seconds:.1f} s, {cost.gigabytes:.2f} GB")
     with watched() as cost:
         viewer, dock = started()
-        report("viewing it", lambda: dock.session.open(path), lambda: not dock.session.opener.busy)
-        report("diagnosing it in the window", dock.run.click, lambda: not dock.runner.busy)
+        report("viewing it", lambda: dock.state.open(path), lambda: not dock.state.opener.busy)
+        report("diagnosing it in the window", dock.run.click, lambda: not dock.state.diagnoser.busy)
         viewer.close()
     print(f"the window's peak: {cost.gigabytes:.2f} GB")
 

@@ -78,7 +78,7 @@ def speed(folder):
     path, model = large_scan(folder), load_model(folder / "run")
     viewer, dock = started()
     seconds, cost = first_picture(
-        viewer, lambda: dock.session.open(path), lambda: not dock.session.opener.busy
+        viewer, lambda: dock.state.open(path), lambda: not dock.state.opener.busy
     )
     show("First picture", seconds, None, cost.gigabytes, f"longest freeze {cost.freeze:.2f} s")
     places = [tile.origin[::-1] for tile in open_slide(path).fields]
@@ -91,7 +91,9 @@ def speed(folder):
     note = f"{alone.seconds / cost.seconds:.2f} of its rate; {result.headline}"
     show("Diagnosis", cost.seconds, None, cost.gigabytes, note)
     dock.model.use_file(folder / "run")
-    report("Run diagnosis, until all is drawn", dock.run.click, lambda: not dock.runner.busy)
+    report(
+        "Run diagnosis, until all is drawn", dock.run.click, lambda: not dock.state.diagnoser.busy
+    )
     viewer.close()
 
 

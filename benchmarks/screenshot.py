@@ -20,8 +20,8 @@ if __name__ == "__main__":
         viewer = open_viewer(open_slide(sample_slide()))
         viewer.window.resize(1366, 900)
         dock = viewer.window.dock_widgets["Diagnosis (napari-mshan)"]
-        step(lambda: None, lambda: not dock.session.opener.busy)
-        step(dock.run.click, lambda: not dock.runner.busy)
+        step(lambda: None, lambda: not dock.state.opener.busy)
+        step(dock.run.click, lambda: not dock.state.diagnoser.busy)
         step(viewer.reset_view)
         picture = Image.fromarray(viewer.screenshot(canvas_only=False, flash=False)).convert("RGB")
         picture.save(Path(__file__).parents[1] / "docs/diagnosis.jpg", quality=85)

@@ -87,20 +87,20 @@ def main(slide):
     for file in slide.iterdir():
         file.read_bytes()  # into the page cache
     viewer, dock = started()
-    session, openings = dock.session, {}
+    state, openings = dock.state, {}
     for turn in ("the window's first, warm", "a later one, warm", "cold"):
         if turn == "cold":
             step(viewer.layers.clear)
             gc.collect()  # a mapped file stays in the cache
             evict(slide)
         openings[turn] = first_picture(
-            viewer, lambda: session.open(slide), lambda: not session.opener.busy
+            viewer, lambda: state.open(slide), lambda: not state.opener.busy
         )
     for turn in ("first", "second"):
         report(
             f"Run diagnosis, until all is drawn: the {turn}",
             dock.run.click,
-            lambda: not dock.runner.busy,
+            lambda: not dock.state.diagnoser.busy,
         )
     for view in ("the whole slide", "one field"):
         acting, drawn = each_frame(
@@ -111,7 +111,7 @@ def main(slide):
             acting,
             note=f"{1000 * drawn:.0f} ms with drawing",
         )
-        step(lambda: session.stage.fly_to((0, 0), session.slide.fields[0].extent))
+        step(lambda: state.canvas.fly_to((0, 0), state.slide.fields[0].extent))
     spectra = viewer.window.add_plugin_dock_widget("napari-mshan", "Spectra", tabify=True)[1]
     step(spectra.parent().raise_, lambda: not spectra.busy)
     places = [(40, *place) for place in np.random.default_rng(0).uniform(0, 500, (200, 2))]

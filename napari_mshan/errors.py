@@ -9,6 +9,10 @@ class InputError(ValueError):
     """A file, table or setting cannot be used. The message names it and the cause."""
 
 
+class MissingOption(InputError):
+    """A slide can be opened once the user gives an option that its files leave open."""
+
+
 @contextmanager
 def naming_errors(path: str | PathLike[str]) -> Iterator[None]:
     """Report a system error met while using `path` as an `InputError` that names the file."""

@@ -8,7 +8,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 LAYERS = (
     *("errors", "progress", "messages", "settings", "io", "spectra", "phantom", "runs"),
-    *("models", "diagnosis", "evaluation", "training", "review", "gui", "cli"),
+    *("models", "diagnosis", "evaluation", "training", "review", "viewer", "gui", "cli"),
 )
 
 
@@ -45,4 +45,5 @@ def test_a_package_imports_only_from_those_above_it():
         for top, *rest in (name.split(".") for name in names):
             assert top != "napari_mshan" or LAYERS.index(rest[0]) <= own, path
             assert top != "torch" or own >= LAYERS.index("models"), path
-            assert top not in ("napari", "qtpy") or LAYERS[own] == "gui", path
+            assert top != "napari" or LAYERS[own] in ("viewer", "gui"), path
+            assert top != "qtpy" or LAYERS[own] == "gui", path

@@ -77,7 +77,11 @@ def reporting_to_parent() -> Iterator[Progress]:
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
-    yield lambda *step: typer.echo(json.dumps(step))
+    try:
+        yield lambda *step: typer.echo(json.dumps({"progress": step}))
+    except (InputError, OSError) as error:
+        typer.echo(json.dumps({"error": str(error)}))
+        raise
 
 
 def print_table(rows: list[list[str]]) -> None:

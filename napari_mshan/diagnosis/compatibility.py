@@ -8,10 +8,11 @@ from napari_mshan.spectra.calibration import quantity
 
 def cannot_run(slide: Slide, acquisition: Acquisition) -> list[str]:
     """Why the model cannot run on the slide at all."""
+    is_a = {Modality.PICTURE: "in colour", Modality.SPECTRAL: "hyperspectral"}
     kinds = {Modality.PICTURE: "colour pictures", Modality.SPECTRAL: "hyperspectral cubes"}
     for field in slide.kinds:
         if (cause := acquisition.bands.mismatch(field)) and field.modality != acquisition.modality:
-            kind = "a colour scan" if slide.scan else f"made of {kinds[field.modality]}"
+            kind = "a colour scan" if slide.scan else is_a[field.modality]
             return [
                 f"The slide is {kind}, and the model was trained on {kinds[acquisition.modality]}."
             ]

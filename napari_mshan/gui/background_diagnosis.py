@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 from qtpy.QtCore import QObject, QTimer, Signal
 
 from napari_mshan.errors import InputError
-from napari_mshan.gui.diagnosing import loading_torch
 from napari_mshan.gui.tasks import TaskRunner
 from napari_mshan.io.slide import open_slide
 from napari_mshan.progress import Progress, with_progress
 from napari_mshan.review.store import Store, WorklistEntry
 from napari_mshan.review.worklist import SlideStatus
+from napari_mshan.viewer.diagnosing import loading_torch
 
 if TYPE_CHECKING:
     from napari_mshan.review.result_cache import ResultCache

@@ -6,19 +6,19 @@ import numpy as np
 from qtpy.QtWidgets import QComboBox
 
 from napari_mshan.errors import InputError
-from napari_mshan.gui import layers
-from napari_mshan.gui.regions import drawn_regions, pinned_points
-from napari_mshan.gui.session import Session
 from napari_mshan.gui.tasks import TaskRunner
 from napari_mshan.gui.widgets import WARNING, Bar, Panel, Text, button, row
 from napari_mshan.progress import Progress
 from napari_mshan.spectra.measuring import SpectrumReader
+from napari_mshan.viewer import layers
+from napari_mshan.viewer.regions import drawn_regions, pinned_points
+from napari_mshan.viewer.state import ViewerState
 
 
 class DerivedPanel(Panel):
-    def __init__(self, session: Session) -> None:
+    def __init__(self, state: ViewerState) -> None:
         super().__init__()
-        self.session, self.runner = session, TaskRunner(self)
+        self.state, self.runner = state, TaskRunner(self)
         self.rgb, self.ratio = [QComboBox() for _ in range(3)], [QComboBox() for _ in range(2)]
         for box in self.rgb:
             box.activated.connect(self.recolour)
@@ -44,7 +44,7 @@ class DerivedPanel(Panel):
     def refresh(self) -> None:
         self.runner.cancel()
         self.message.say()
-        if (display := self.session.display) and not display.slide.scan:
+        if (display := self.state.display) and not display.slide.scan:
             for box, band in zip(
                 (*self.rgb, *self.ratio),
                 (*display.default_rgb, *display.default_rgb[:2]),
@@ -55,14 +55,14 @@ class DerivedPanel(Panel):
                 box.setCurrentIndex(band)
 
     def recolour(self) -> None:
-        stage, bands = self.session.stage, tuple(box.currentIndex() for box in self.rgb)
+        canvas, bands = self.state.canvas, tuple(box.currentIndex() for box in self.rgb)
 
         def show(found: layers.LayerData) -> None:
-            for layer in stage.layers(layers.COLOUR):
+            for layer in canvas.layers(layers.COLOUR):
                 layer.data, layer.metadata["image"] = found[0], found[1]["metadata"]["image"]
-            stage.show_only(layers.COLOUR, layers.PICTURES)
+            canvas.show_only(layers.COLOUR, layers.PICTURES)
 
-        if display := self.session.display:
+        if display := self.state.display:
             self.runner.start(
                 lambda _: layers.image_layer(display, layers.COLOUR, display.rgb(bands)), show
             )
@@ -70,11 +70,11 @@ class DerivedPanel(Panel):
     def _add(self, compute: Callable[[SpectrumReader, Progress], dict[str, np.ndarray]]) -> None:
         def show(found: list[layers.LayerData]) -> Iterator[None]:
             for data in reversed(found):
-                self.session.stage.add_picture(data)
+                self.state.canvas.add_picture(data)
                 yield
 
         self.message.say()
-        if display := self.session.display:
+        if display := self.state.display:
             self.runner.start(
                 lambda progress: [
                     layers.picture_layer(display, *own)
@@ -97,8 +97,8 @@ class DerivedPanel(Panel):
         )
 
     def _angle(self) -> None:
-        stage, slide = self.session.stage, self.session.slide
-        points, regions = pinned_points(stage), drawn_regions(stage, slide.shape) if slide else []
+        canvas, slide = self.state.canvas, self.state.slide
+        points, regions = pinned_points(canvas), drawn_regions(canvas, slide.shape) if slide else []
 
         def compute(spectrum_reader: SpectrumReader, progress: Progress) -> dict[str, np.ndarray]:
             reference = spectrum_reader.at(points[-1][0], points[-1][1], None) if points else None

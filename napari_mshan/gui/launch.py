@@ -3,7 +3,7 @@
 import napari
 from qtpy.QtCore import QTimer
 
-from napari_mshan.gui.session import session_of
+from napari_mshan.gui.binding import state_of
 from napari_mshan.io.slide import Slide
 
 PLUGIN = "napari-mshan"
@@ -13,14 +13,14 @@ def open_viewer(slide: Slide, device: str | None = None, model: str | None = Non
     """Without a `model`, the worklist's last one is chosen."""
     viewer = napari.Viewer(title="napari-mshan")
     if model:
-        session_of(viewer).use_model(model)
+        state_of(viewer).use_model(model)
     front, diagnosis = viewer.window.add_plugin_dock_widget(PLUGIN, "Diagnosis")
     if device:
         diagnosis.device.setCurrentText(device)
     for name in ("Spectra", "Worklist", "Train"):
         viewer.window.add_plugin_dock_widget(PLUGIN, name, tabify=True)
     QTimer.singleShot(0, front.raise_)  # the tabs exist only once events have run
-    session_of(viewer).open(slide)
+    state_of(viewer).open(slide)
     return viewer
 
 

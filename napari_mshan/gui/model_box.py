@@ -10,22 +10,22 @@ from napari_mshan.runs import BUNDLED, Run
 
 
 class ModelBox(QComboBox):
-    """Every box shows the session's model. Only an `optional` one can choose none."""
+    """Every box shows the state's model. Only an `optional` one can choose none."""
 
     def __init__(self, dock: Dock, *, optional: bool = False) -> None:
         super().__init__()
-        self.session = dock.session
+        self.state = dock.state
         self.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
         for name in BUNDLED:
             self.addItem(f"{name} (demonstration)", name)
         if optional:
             self.addItem("no model", None)
         self._follow()
-        self.currentIndexChanged.connect(lambda: self.session.use_model(self.currentData()))
-        dock.follow(self.session.model_changed, self._follow)
+        self.currentIndexChanged.connect(lambda: self.state.use_model(self.currentData()))
+        dock.follow(self.state.model_changed, self._follow)
 
     def select(self, source: str) -> None:
-        self.session.use_model(source)
+        self.state.use_model(source)
 
     def browse(self) -> None:
         if file := QFileDialog.getOpenFileName(self, "Open a model", "", "Models (*.safetensors)")[
@@ -36,14 +36,14 @@ class ModelBox(QComboBox):
     def use_file(self, path: Path) -> None:
         """Every run's model has the same file name, so a run goes by its folder's."""
         source = path.parent if path == Run(path.parent).model else path
-        self.session.use_model(str(source), again=True)
+        self.state.use_model(str(source), again=True)
 
     def _follow(self) -> None:
         sources = [self.itemData(index) for index in range(self.count())]
         with QSignalBlocker(self):
-            for source in (own for own in self.session.offered if own not in sources):
+            for source in (own for own in self.state.offered if own not in sources):
                 name = Path(source).name
                 self.addItem(name if self.findText(name) < 0 else source, source)
                 sources.append(source)
-            if self.session.model in sources:
-                self.setCurrentIndex(sources.index(self.session.model))
+            if self.state.model in sources:
+                self.setCurrentIndex(sources.index(self.state.model))

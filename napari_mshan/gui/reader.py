@@ -7,11 +7,11 @@ import napari
 from napari.utils import progress as activity
 from napari.utils.notifications import show_error
 
-from napari_mshan.gui.layers import LayerData, slide_layers
 from napari_mshan.io.formats import is_ours
 from napari_mshan.io.scan import is_scan
 from napari_mshan.io.slide import Slide, open_slide
 from napari_mshan.progress import Progress, silent
+from napari_mshan.viewer.layers import LayerData, slide_layers
 
 NOTHING: list = [(None,)]
 """napari's way to say that a file was handled and gave no layers."""
@@ -38,10 +38,10 @@ def _read(opening: Callable[[Progress], Slide]) -> list[LayerData]:
         return slide_layers(opening(silent))
     from qtpy.QtCore import QEventLoop
 
-    from napari_mshan.gui.session import session_of
+    from napari_mshan.gui.binding import state_of
     from napari_mshan.gui.tasks import TaskRunner
 
-    session_of(viewer).opener.cancel()
+    state_of(viewer).opener.cancel()
     found: list[LayerData] = []
     runner, loop = TaskRunner(), QEventLoop()
     with activity(desc="Opening the slide") as bar:

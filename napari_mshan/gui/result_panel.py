@@ -7,12 +7,12 @@ from scipy.special import expit
 
 from napari_mshan.diagnosis.disagreement import disagreement, rival
 from napari_mshan.evaluation.plots import band_attention
-from napari_mshan.gui import layers
 from napari_mshan.gui.hotspot_panel import HotspotPanel
 from napari_mshan.gui.plot import Plot
-from napari_mshan.gui.session import Session
 from napari_mshan.gui.widgets import WARNING, Panel, Text, column, row
 from napari_mshan.messages import percent
+from napari_mshan.viewer import layers
+from napari_mshan.viewer.state import ViewerState
 
 MOST_RANKED = 200
 CHOICES = {
@@ -24,9 +24,9 @@ CHOICES = {
 
 
 class ResultPanel(Panel):
-    def __init__(self, session: Session) -> None:
+    def __init__(self, state: ViewerState) -> None:
         super().__init__()
-        self.session = session
+        self.state = state
         self.slide_name, self.details, self.notes = Text(), Text(), Text(style=WARNING)
         self.call = Text(style="font-size: 15px; font-weight: bold;")
         self.second_opinion, self.ranking_title = Text(), Text()
@@ -35,13 +35,13 @@ class ResultPanel(Panel):
             group.addButton(choice)
             choice.setToolTip(CHOICES[name])
             choice.clicked.connect(
-                lambda _=False, role=name: session.stage.show_only(role, layers.OVERLAYS)
+                lambda _=False, role=name: state.canvas.show_only(role, layers.OVERLAYS)
             )
-        self.hotspots, self.ranking = HotspotPanel(session.tour), QListWidget()
+        self.hotspots, self.ranking = HotspotPanel(state.hotspots), QListWidget()
         self.ranking.setFixedHeight(80)
         self.ranking.currentRowChanged.connect(self._fly)
         self.ranking.itemClicked.connect(lambda item: self._fly(self.ranking.row(item)))
-        self.spectrum = Plot(session.viewer, 130)
+        self.spectrum = Plot(state.viewer, 130)
         choices = row(*(self.overlays[name] for name in CHOICES if name != layers.DISAGREEMENT))
         self.findings = column(
             choices,
@@ -55,7 +55,7 @@ class ResultPanel(Panel):
         self.lay_out(self.slide_name, self.call, self.details, self.notes, self.findings)
 
     def refresh(self) -> None:
-        result, explained = self.session.result, self.session.explained
+        result, explained = self.state.result, self.state.explained
         self.slide_name.say(
             f"{result.slide.name}, by the model {result.model.name}" if result else ""
         )
@@ -72,7 +72,7 @@ class ResultPanel(Panel):
             and result.band_attention is not None
         ):
             return
-        other = rival(result, self.session.results.values())
+        other = rival(result, self.state.results.values())
         mark = " (NOT VALID)" * (not result.valid)
         self.second_opinion.say(disagreement(result, other) if other else "")
         self.overlays[layers.DISAGREEMENT].setVisible(other is not None)
@@ -96,6 +96,6 @@ class ResultPanel(Panel):
         )
 
     def _fly(self, place: int) -> None:
-        if place >= 0 and (result := self.session.result):
+        if place >= 0 and (result := self.state.result):
             field = result.slide.fields[result.ranking[place]]
-            self.session.stage.fly_to(field.origin, field.extent)
+            self.state.canvas.fly_to(field.origin, field.extent)

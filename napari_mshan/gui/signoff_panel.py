@@ -6,10 +6,10 @@ from typing import Any
 
 from qtpy.QtWidgets import QComboBox, QLineEdit
 
-from napari_mshan.gui import layers
-from napari_mshan.gui.session import Session
 from napari_mshan.gui.widgets import Panel, Text, button, row
 from napari_mshan.review.store import SignOff, reviewer_key
+from napari_mshan.viewer import layers
+from napari_mshan.viewer.state import ViewerState
 
 USUAL_CLASSES = ("normal", "tumour")
 
@@ -17,9 +17,9 @@ USUAL_CLASSES = ("normal", "tumour")
 class SignOffPanel(Panel):
     """What a reviewer types or draws for a slide waits for them, and is shown to nobody else."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, state: ViewerState) -> None:
         super().__init__()
-        self.session = session
+        self.state = state
         self.title, self.history = Text(style="font-weight: bold;"), Text()
         self.reviewer, self.patient = QLineEdit(getpass.getuser()), QLineEdit()
         self.comment = QLineEdit(placeholderText="comment")
@@ -48,7 +48,7 @@ class SignOffPanel(Panel):
 
     def switch(self, patient: str, last: SignOff | None, *, blind: bool) -> None:
         """Take up the current slide and reviewer, from their draft or else the last sign-off."""
-        slide, before = self.session.slide, self._owner
+        slide, before = self.state.slide, self._owner
         self._owner = (reviewer_key(self.name), slide.fingerprint if slide else "")
         edits = {key: own for key, own in self._entries().items() if own != self._initial[key]}
         # Outside blind review, correcting one's name keeps what was not yet signed.
@@ -69,7 +69,7 @@ class SignOffPanel(Panel):
 
     def show_patient(self, patient: str) -> None:
         """The worklist's patient, which takes the place of an earlier one."""
-        current = self.session.slide and self.session.slide.fingerprint == self._owner[1]
+        current = self.state.slide and self.state.slide.fingerprint == self._owner[1]
         if current and patient and patient != self._initial["patient"]:
             self._initial["patient"] = patient
             self.patient.setText(patient)
@@ -105,15 +105,15 @@ class SignOffPanel(Panel):
         }
 
     def _show(self, entries: dict[str, Any]) -> None:
-        stage, display = self.session.stage, self.session.display
+        canvas, display = self.state.canvas, self.state.display
         self.patient.setText(entries["patient"])
         self.decision.setEditText(entries["decision"])
         self.comment.setText(entries["comment"])
         if entries["regions"] != self._regions:
-            stage.remove(stage.layers(layers.REGIONS))
+            canvas.remove(canvas.layers(layers.REGIONS))
         self._regions = entries["regions"]
-        if self._regions and display and not stage.layers(layers.REGIONS):
-            layer = stage.add(layers.drawing_layer(display, layers.REGIONS))
+        if self._regions and display and not canvas.layers(layers.REGIONS):
+            layer = canvas.add(layers.drawing_layer(display, layers.REGIONS))
             layer.add(
                 [own["points"] for own in self._regions],
                 shape_type=[own["kind"] for own in self._regions],
@@ -121,12 +121,12 @@ class SignOffPanel(Panel):
             layer.events.data.connect(self._note_regions)
 
     def _draw(self) -> None:
-        if self.session.display:
-            self.session.stage.draw_on(self.session.display, layers.REGIONS).events.data.connect(
+        if self.state.display:
+            self.state.canvas.draw_on(self.state.display, layers.REGIONS).events.data.connect(
                 self._note_regions
             )
 
     def _note_regions(self) -> None:
-        for layer in self.session.stage.layers(layers.REGIONS):
+        for layer in self.state.canvas.layers(layers.REGIONS):
             shapes = zip(layer.shape_type, layer.data, strict=True)
             self._regions = [{"kind": kind, "points": points.tolist()} for kind, points in shapes]

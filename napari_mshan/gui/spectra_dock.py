@@ -11,15 +11,15 @@ from qtpy.QtWidgets import QComboBox, QFileDialog
 
 from napari_mshan.errors import InputError
 from napari_mshan.evaluation.plots import Curve
-from napari_mshan.gui import layers
 from napari_mshan.gui.derived_panel import DerivedPanel
-from napari_mshan.gui.regions import Region, drawings, drawn_regions, pinned_points
 from napari_mshan.gui.spectra_plot import Attention, SpectraPlot
 from napari_mshan.gui.tasks import TaskRunner
 from napari_mshan.gui.widgets import WARNING, Dock, Text, button, column, row
 from napari_mshan.progress import Progress, with_progress
 from napari_mshan.spectra.measuring import Scale, SpectrumReader
 from napari_mshan.spectra.resampling import Bands
+from napari_mshan.viewer import layers
+from napari_mshan.viewer.regions import Region, drawings, drawn_regions, pinned_points
 
 if TYPE_CHECKING:
     from napari import Viewer
@@ -32,14 +32,14 @@ WHOLE, DRAWN = "the whole slide", "the drawn regions"
 class SpectraDock(Dock):
     def __init__(self, napari_viewer: Viewer) -> None:
         super().__init__(napari_viewer)
-        session, self.runner = self.session, TaskRunner(self)
+        state, self.runner = self.state, TaskRunner(self)
         self.spectrum_reader: SpectrumReader | None = None
-        self.plot = SpectraPlot(session.viewer)
+        self.plot = SpectraPlot(state.viewer)
         self.hint = Text()
         self.message, self.cautions = Text(style=WARNING), Text(style=WARNING)
         self.scale, self.scope = QComboBox(), QComboBox()
         self.scope_row = row("Attention in", self.scope)
-        self.derived = DerivedPanel(session)
+        self.derived = DerivedPanel(state)
         self.pin = button(
             "Pin points", lambda: self._draw(layers.POINTS), "Then click on the tissue"
         )
@@ -61,13 +61,13 @@ class SpectraDock(Dock):
         self.scope.currentIndexChanged.connect(self._changed)
         self.plot.clicked.connect(self._go_to)
         self.runner.failed.connect(self.message.say)
-        self.follow(session.slide_changed, self._on_slide)
-        self.follow(session.result_changed, self._on_result)
-        self.follow(session.band_changed, self._mark)
-        self.follow(session.viewer.cursor.events.position, self._hover)
-        self.follow(session.viewer.events.theme, self.plot.restyle)
-        self.follow(session.viewer.layers.events.inserted, self._watch)
-        self.follow(session.viewer.layers.events.removed, self._changed)
+        self.follow(state.slide_changed, self._on_slide)
+        self.follow(state.result_changed, self._on_result)
+        self.follow(state.band_changed, self._mark)
+        self.follow(state.viewer.cursor.events.position, self._hover)
+        self.follow(state.viewer.events.theme, self.plot.restyle)
+        self.follow(state.viewer.layers.events.inserted, self._watch)
+        self.follow(state.viewer.layers.events.removed, self._changed)
         self.closed.connect(self._stop)
         self._watch()
         self._on_slide()
@@ -82,13 +82,13 @@ class SpectraDock(Dock):
         self._changed()
 
     def measure(self) -> None:
-        spectrum_reader, session = self.spectrum_reader, self.session
+        spectrum_reader, state = self.spectrum_reader, self.state
         if not (spectrum_reader and self.isVisible()):
             return
         scale: Scale = self.scale.currentText()
-        points = pinned_points(session.stage)
-        regions = drawn_regions(session.stage, spectrum_reader.display.slide.shape)
-        result = session.result if session.explained else None
+        points = pinned_points(state.canvas)
+        regions = drawn_regions(state.canvas, spectrum_reader.display.slide.shape)
+        result = state.result if state.explained else None
         scope = (self.scope.currentIndex(), self.scope.currentText())
 
         def job(progress: Progress) -> tuple[list[Curve], tuple[float, float], Attention | None]:
@@ -117,7 +117,7 @@ class SpectraDock(Dock):
         self._soon.start()
 
     def _watch(self) -> None:
-        for layer in drawings(self.session.stage):
+        for layer in drawings(self.state.canvas):
             getattr(layer.events, "paint", layer.events.data).connect(self._changed)
             layer.events.data.connect(self._changed)
             self._changed()
@@ -128,7 +128,7 @@ class SpectraDock(Dock):
             runner.cancel()
 
     def _on_slide(self) -> None:
-        display, chosen = self.session.display, self.scale.currentText()
+        display, chosen = self.state.display, self.scale.currentText()
         self.runner.cancel()
         self.plot.clear()
         self.spectrum_reader = (
@@ -149,7 +149,7 @@ class SpectraDock(Dock):
         self._changed()
 
     def _on_result(self) -> None:
-        result = self.session.result if self.session.explained and self.spectrum_reader else None
+        result = self.state.result if self.state.explained and self.spectrum_reader else None
         self.runner.cancel()
         if self.plot.attention:  # it belongs to the last result
             self.plot.clear()
@@ -163,7 +163,7 @@ class SpectraDock(Dock):
 
     def _hover(self) -> None:
         if self.spectrum_reader and self.isVisible():
-            y, x = self.session.stage.to_mosaic(self.session.viewer.cursor.position)
+            y, x = self.state.canvas.to_mosaic(self.state.viewer.cursor.position)
             try:
                 self.plot.hover(self.spectrum_reader.at(y, x, self.scale.currentText()))
             except InputError as error:
@@ -171,15 +171,15 @@ class SpectraDock(Dock):
 
     def _mark(self) -> None:
         if self.spectrum_reader:
-            self.plot.mark(self.spectrum_reader.axis[self.session.band])
+            self.plot.mark(self.spectrum_reader.axis[self.state.band])
 
     def _go_to(self, position: float) -> None:
         if self.spectrum_reader:
-            self.session.show_band(int(np.abs(self.spectrum_reader.axis - position).argmin()))
+            self.state.show_band(int(np.abs(self.spectrum_reader.axis - position).argmin()))
 
     def _draw(self, role: str) -> None:
-        if self.session.display:
-            self.session.stage.draw_on(self.session.display, role)
+        if self.state.display:
+            self.state.canvas.draw_on(self.state.display, role)
 
     def _export(self) -> None:
         file, kind = QFileDialog.getSaveFileName(

@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Callable, Generator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from qtpy.QtCore import QObject, Qt, QTimer, Signal
@@ -21,6 +22,8 @@ class TaskRunner(QObject):
 
     progressed = Signal(str, int, int)
     failed = Signal(str)
+    raised = Signal(Exception)
+    """The error itself, after `failed` has given its message."""
     busy_changed = Signal(bool)
     _arrived = Signal(object, object)
 
@@ -56,11 +59,9 @@ class TaskRunner(QObject):
             except Cancelled:
                 return
             except Exception as error:
-                message = str(error)
                 if not isinstance(error, InputError):
                     logging.getLogger(__name__).exception("A background job failed")
-                    message = f"{type(error).__name__}: {error}"
-                send(lambda: self._step(stop, self.failed.emit(message)))
+                send(partial(self._fail, stop, error))
             else:
                 send(lambda: self._step(stop, then(answer)))
 
@@ -76,6 +77,12 @@ class TaskRunner(QObject):
     def _deliver(self, stop: threading.Event, action: Callable[[], None]) -> None:
         if stop is self._stop:
             action()
+
+    def _fail(self, stop: threading.Event, error: Exception) -> None:
+        expected = isinstance(error, InputError)
+        self.failed.emit(str(error) if expected else f"{type(error).__name__}: {error}")
+        self.raised.emit(error)
+        self._step(stop, None)
 
     def _step(self, stop: threading.Event, steps: object) -> None:
         if stop is self._stop and isinstance(steps, Generator) and next(steps, stop) is not stop:

@@ -21,7 +21,7 @@ class TrainingProcess(QObject):
         self.process.finished.connect(self._finish)
         self.process.errorOccurred.connect(self._fail_to_start)
         parent.destroyed.connect(self._abandon)
-        self._stopped = False
+        self._stopped, self._error = False, ""
         self._stage = ("", 0, 0.0)
         self.seconds_left: float | None = None
 
@@ -37,7 +37,7 @@ class TrainingProcess(QObject):
             flags.append(
                 f"--{'no-' * (not value)}{flag}" if isinstance(value, bool) else f"--{flag}={value}"
             )
-        self._stopped, self._stage = False, ("", 0, 0.0)
+        self._stopped, self._error, self._stage = False, "", ("", 0, 0.0)
         command = [
             "-P",
             "-m",
@@ -66,8 +66,9 @@ class TrainingProcess(QObject):
         latest = None
         while self.process.canReadLine():
             line = bytes(self.process.readLine())
-            if line.startswith(b'["'):
-                latest = json.loads(line)
+            if line.startswith(b'{"'):
+                report = json.loads(line)
+                latest, self._error = report.get("progress"), report.get("error", "")
         if latest:
             stage, done, total = latest
             if stage != self._stage[0]:
@@ -87,10 +88,8 @@ class TrainingProcess(QObject):
         elif self._stopped:
             self.ended.emit(False, "Stopped. Resume goes on from the last whole epoch.")
         else:
-            _, found, message = f"\n{said}".rpartition("\nError: ")
-            self.ended.emit(
-                False, message if found else f"Training ended early. {said.rpartition(chr(10))[2]}"
-            )
+            last_line = said.rpartition("\n")[2]
+            self.ended.emit(False, self._error or f"Training ended early. {last_line}")
 
     def _fail_to_start(self, error: QProcess.ProcessError) -> None:
         if error == QProcess.ProcessError.FailedToStart:

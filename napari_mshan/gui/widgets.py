@@ -20,7 +20,7 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
-from napari_mshan.gui.session import session_of
+from napari_mshan.gui.binding import state_of
 
 if TYPE_CHECKING:
     from napari import Viewer
@@ -116,7 +116,7 @@ class Dock(QScrollArea):
 
     def __init__(self, viewer: Viewer) -> None:
         super().__init__()
-        self.session = session_of(viewer)
+        self.state = state_of(viewer)
         self.setWidgetResizable(True)
         self.setFrameShape(QFrame.Shape.NoFrame)
         self.setMinimumWidth(356)

@@ -11,9 +11,6 @@ from qtpy.QtCore import QObject, QTimer, Signal
 
 from napari_mshan.errors import InputError
 from napari_mshan.gui.background_diagnosis import BackgroundDiagnosis, open_result_cache
-from napari_mshan.gui.diagnosing import explain
-from napari_mshan.gui.layers import LayerData
-from napari_mshan.gui.session import Session
 from napari_mshan.gui.tasks import TaskRunner
 from napari_mshan.gui.worklist_table import WorklistTable
 from napari_mshan.io.inputs import has_changed, slide_key
@@ -28,6 +25,9 @@ from napari_mshan.review.worklist import (
     export_worklist,
     listing_of,
 )
+from napari_mshan.viewer.diagnosing import explain
+from napari_mshan.viewer.layers import LayerData
+from napari_mshan.viewer.state import ViewerState
 
 if TYPE_CHECKING:
     from napari_mshan.diagnosis.result import Result
@@ -40,10 +40,10 @@ class WorklistController(QObject):
     failed = Signal(str)
     said = Signal(str)
 
-    def __init__(self, session: Session, parent: QObject) -> None:
+    def __init__(self, state: ViewerState, parent: QObject) -> None:
         super().__init__(parent)
-        self.session, self.table = session, WorklistTable()
-        self.background, self.loader = BackgroundDiagnosis(self), TaskRunner(self)
+        self.state, self.table = state, WorklistTable()
+        self.background = BackgroundDiagnosis(self)
         self.store: Store | None = None
         self.listings: list[WorklistEntry] = []
         self.device, self.reviewer = "auto", ""
@@ -57,20 +57,25 @@ class WorklistController(QObject):
         self.background.runner.busy_changed.connect(
             lambda busy: self._recheck.stop() if busy else self._recheck.start()
         )
-        for runner in (self.background.runner, self.loader):
+        for runner in (self.background.runner, state.loader):
             runner.failed.connect(self.failed)
 
     @property
     def busy(self) -> bool:
         return any(
             runner.busy
-            for runner in (self.background.runner, self.loader, self.session.opener, *self._tasks)
+            for runner in (
+                self.background.runner,
+                self.state.loader,
+                self.state.opener,
+                *self._tasks,
+            )
         )
 
     @property
     def current(self) -> WorklistEntry | None:
         """The open slide, whether or not it is on the list."""
-        return listing_of(self.session.slide, self.listings) if self.session.slide else None
+        return listing_of(self.state.slide, self.listings) if self.state.slide else None
 
     def use_store(self, path: Path) -> None:
         self.store, self.listings, self.table.statuses = Store(path), [], {}
@@ -80,7 +85,6 @@ class WorklistController(QObject):
 
     def follow_model(self) -> None:
         self.table.statuses = {}
-        self.loader.cancel()
         self._screen()
         self._take({})
         self._load_result()
@@ -91,7 +95,7 @@ class WorklistController(QObject):
             (lambda own: not self.table.signoffs.decided_by(self.reviewer, own)) if blind else None
         )
         hides = self.table.hides
-        self.session.blind(hides and (lambda slide: hides(slide.fingerprint)))
+        self.state.blind(hides and (lambda slide: hides(slide.fingerprint)))
         self._take({})
         self._load_result()
 
@@ -125,15 +129,15 @@ class WorklistController(QObject):
 
     def open(self, listing: WorklistEntry) -> None:
         """The last slide goes at once, so that nothing can be signed for it by mistake."""
-        self.session.open(listing.path, self._load_result, **listing.options)
-        self.session.close_slide()
+        self.state.open(listing.path, self._load_result, **listing.options)
+        self.state.close_slide()
 
     def record_seen(self) -> None:
         """An answer is not blind if the model's was on screen: in the table, or as a result."""
         if not self.table.hides:
             statuses = self.table.statuses.values()
-            self.session.seen |= {str(own.fingerprint) for own in statuses if own.diagnosed}
-        new = {(self.reviewer, own) for own in self.session.seen} - self._recorded
+            self.state.seen |= {str(own.fingerprint) for own in statuses if own.diagnosed}
+        new = {(self.reviewer, own) for own in self.state.seen} - self._recorded
         if new and self.store and self.reviewer:
             self._recorded |= new
             try:
@@ -142,7 +146,7 @@ class WorklistController(QObject):
                 self.failed.emit(str(error))
 
     def sign(self, decision: str | None, answers: dict[str, Any]) -> None:
-        session, store, listing = self.session, self._store(), self.current
+        state, store, listing = self.state, self._store(), self.current
         if not listing:
             return
         slide, status = (
@@ -150,12 +154,12 @@ class WorklistController(QObject):
             self.table.statuses.get(listing.path, SlideStatus()),
         )
         checksum = call = None
-        if result := session.result:
+        if result := state.result:
             checksum, call = result.model.checksum, result.call
-        elif session.hidden and status.inputs == slide_key(slide):
+        elif state.hidden and status.inputs == slide_key(slide):
             checksum, call = status.model, status.call
         fingerprint = slide.fingerprint
-        seen = fingerprint in session.seen or store.has_seen(answers["reviewer"], fingerprint)
+        seen = fingerprint in state.seen or store.has_seen(answers["reviewer"], fingerprint)
         store.sign(
             SignOff(
                 listing.path,
@@ -163,7 +167,7 @@ class WorklistController(QObject):
                 decision=decision,
                 model_checksum=checksum,
                 model_call=call,
-                blind=session.hidden and not seen,
+                blind=state.hidden and not seen,
                 **answers,
             )
         )
@@ -174,11 +178,11 @@ class WorklistController(QObject):
     def export_slide(self, out: Path) -> None:
         from napari_mshan.review.exports import export_slide
 
-        if not self.session.slide or self.session.hidden:
+        if not self.state.slide or self.state.hidden:
             raise InputError("Open a slide first, and in blind review sign it off.")
         slide = self._unchanged_slide()
         history = self.table.signoffs.history(slide.fingerprint)
-        job = partial(export_slide, out, slide, self.session.result, history)
+        job = partial(export_slide, out, slide, self.state.result, history)
         self._in_background(lambda _: job(), lambda folder: self.said.emit(f"Wrote {folder}"))
 
     def export_worklist(self, path: Path) -> None:
@@ -197,11 +201,11 @@ class WorklistController(QObject):
         self._in_background(lambda _: job(), done)
 
     def close(self) -> None:
-        for runner in (self.background.runner, self.loader, *self._tasks):
+        for runner in (self.background.runner, self.state.loader, *self._tasks):
             runner.cancel()
         self._poll.stop()
         self._recheck.stop()
-        self.session.blind(None)
+        self.state.blind(None)
 
     def _store(self) -> Store:
         if not self.store:
@@ -209,10 +213,10 @@ class WorklistController(QObject):
         return self.store
 
     def _unchanged_slide(self) -> Slide:
-        slide = self.session.slide
+        slide = self.state.slide
         assert slide
         if has_changed(slide):
-            self.session.reopen(self._load_result)
+            self.state.reopen(self._load_result)
             raise InputError(
                 f"The files of {slide.name} have changed, so it was opened again. Nothing was "
                 "stored: look at it first."
@@ -230,7 +234,7 @@ class WorklistController(QObject):
     def _screen(self) -> None:
         if self.store:
             waiting_first = sorted(self.listings, key=lambda own: own.path in self.table.statuses)
-            self.background.start(self.store, waiting_first, self.session.model, self.device)
+            self.background.start(self.store, waiting_first, self.state.model, self.device)
 
     def _look_again(self) -> None:
         """A slide's files may have changed since its row was filled in."""
@@ -240,13 +244,13 @@ class WorklistController(QObject):
     def _on_found(self, statuses: dict[str, SlideStatus]) -> None:
         """What is on screen goes once the slide's files, or the model's, have changed."""
         self._take(statuses)
-        session, listing = self.session, self.current
-        if not (session.slide and listing and (found := statuses.get(listing.path))):
+        state, listing = self.state, self.current
+        if not (state.slide and listing and (found := statuses.get(listing.path))):
             return
-        if has_changed(session.slide):
-            session.reopen(self._load_result)
-        elif session.result and found.model not in (None, session.result.model.checksum):
-            session.set_result(None)
+        if has_changed(state.slide):
+            state.reopen(self._load_result)
+        elif state.result and found.model not in (None, state.result.model.checksum):
+            state.set_result(None)
             self._load_result()
 
     def _take(self, statuses: dict[str, SlideStatus]) -> None:
@@ -263,13 +267,13 @@ class WorklistController(QObject):
             self.failed.emit(str(error))
 
     def _load_result(self) -> None:
-        session, listing, store = self.session, self.current, self.store
-        slide, display, model = session.slide, session.display, session.model
-        others = list(session.results.values())
+        state, listing, store = self.state, self.current, self.store
+        slide, display, model = state.slide, state.display, state.model
+        others = list(state.results.values())
         if (
             not (slide and display and store and model and listing in self.listings)
-            or session.hidden
-            or session.result
+            or state.hidden
+            or state.result
         ):
             return
 
@@ -281,6 +285,6 @@ class WorklistController(QObject):
 
         def show(found: tuple[SlideStatus, Result, list[LayerData]]) -> Any:
             self._take({listing.path: found[0]})
-            return session.showing(*found[1:])
+            return state.show_result(*found[1:])
 
-        self.loader.start(job, show)
+        self.state.loader.start(job, show)

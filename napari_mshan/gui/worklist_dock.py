@@ -27,12 +27,12 @@ KEYS = {"PageDown": 1, "PageUp": -1}
 class WorklistDock(Dock):
     def __init__(self, napari_viewer: Viewer) -> None:
         super().__init__(napari_viewer)
-        session = self.session
-        self.controller = controller = WorklistController(session, self)
+        state = self.state
+        self.controller = controller = WorklistController(state, self)
         self.memory = QSettings(
             str(default_store().with_suffix(".ini")), QSettings.Format.IniFormat
         )
-        self.form = SignOffPanel(session)
+        self.form = SignOffPanel(state)
         self.model = ModelBox(self, optional=True)
         self.blind = QCheckBox("Blind")
         self.blind.setToolTip("Hide the model's answer until you have given yours")
@@ -68,13 +68,13 @@ class WorklistDock(Dock):
         controller.said.connect(self.status.say)
         controller.background.runner.busy_changed.connect(self.bar.set_busy)
         controller.background.runner.progressed.connect(self.bar.advance)
-        self.follow(session.slide_changed, self._on_slide)
-        self.follow(session.result_changed, self._on_result)
-        self.follow(session.model_changed, self._on_model)
-        self.follow(session.opener.failed, self.message.say)
+        self.follow(state.slide_changed, self._on_slide)
+        self.follow(state.result_changed, self._on_result)
+        self.follow(state.model_changed, self._on_model)
+        self.follow(state.opener.failed, self.message.say)
         self.closed.connect(self._close)
         for key, step in KEYS.items():
-            session.viewer.bind_key(key, lambda _, step=step: self.step(step), overwrite=True)
+            state.viewer.bind_key(key, lambda _, step=step: self.step(step), overwrite=True)
         self._opened: str | None = None
         """The highlighted row's path. The canvas holds that slide, or none."""
         self._on_blind()
@@ -128,12 +128,12 @@ class WorklistDock(Dock):
             self.memory.value("reviewer", "", str) or self.form.reviewer.text()
         )
         self.blind.setChecked(self.memory.value("blind", False, bool))
-        if self.memory.contains("model") and not self.session.model_chosen:
-            self.session.use_model(self.memory.value("model", "", str) or None)
+        if self.memory.contains("model") and not self.state.model_chosen:
+            self.state.use_model(self.memory.value("model", "", str) or None)
 
     def _on_model(self) -> None:
         self.message.say()
-        self.memory.setValue("model", self.session.model or "")
+        self.memory.setValue("model", self.state.model or "")
         self.controller.follow_model()
 
     def _accept_name(self) -> None:
@@ -165,9 +165,9 @@ class WorklistDock(Dock):
 
     def _on_click(self, index: QModelIndex) -> None:
         """A click on the highlighted row reads its slide again, if that would differ."""
-        slide, listing = self.session.slide, self.controller.table.rows[index.row()]
-        current = slide and self.session.result and self.controller.current == listing
-        if not (self.session.opener.busy or (slide and current and not has_changed(slide))):
+        slide, listing = self.state.slide, self.controller.table.rows[index.row()]
+        current = slide and self.state.result and self.controller.current == listing
+        if not (self.state.opener.busy or (slide and current and not has_changed(slide))):
             self.open_row(index.row())
 
     def _highlight(self) -> None:
@@ -185,20 +185,19 @@ class WorklistDock(Dock):
             selection.clear()
 
     def _on_slide(self) -> None:
-        session, listing = self.session, self.controller.current
-        self.controller.loader.cancel()
-        coming = session.opener.busy and session.request and str(session.request[0])
+        state, listing = self.state, self.controller.current
+        coming = state.opener.busy and state.request and str(state.request[0])
         if listing or coming != self._opened:
             self._opened = listing.path if listing else None
         self._fill_form()
         self._refresh()
 
     def _fill_form(self) -> None:
-        slide, listing = self.session.slide, self.controller.current
+        slide, listing = self.state.slide, self.controller.current
         last = self.controller.table.signoffs.latest(slide.fingerprint) if slide else None
         self.form.switch(
             listing.patient if listing else "",
-            None if self.session.hidden else last,
+            None if self.state.hidden else last,
             blind=self.blind.isChecked(),
         )
 
@@ -212,12 +211,12 @@ class WorklistDock(Dock):
         self._refresh()
 
     def _refresh(self) -> None:
-        table, slide, result = self.controller.table, self.session.slide, self.session.result
+        table, slide, result = self.controller.table, self.state.slide, self.state.result
         self._highlight()
         self.verdict.say(*([result.headline, result.chances, *result.reasons] if result else []))
         self.notes.say(*(result.notes if result else table.cautions()))
         self.form.show_history(
-            table.signoffs.history(slide.fingerprint) if slide and not self.session.hidden else []
+            table.signoffs.history(slide.fingerprint) if slide and not self.state.hidden else []
         )
         classes = next((own.classes for own in table.statuses.values() if own.classes), [])
         if classes != self.form.classes or not self.form.decision.count():
@@ -230,7 +229,7 @@ class WorklistDock(Dock):
     def _close(self) -> None:
         self.controller.close()
         for key in KEYS:
-            self.session.viewer.bind_key(key, None, overwrite=True)
+            self.state.viewer.bind_key(key, None, overwrite=True)
 
     def _add_folder(self) -> None:
         if folder := QFileDialog.getExistingDirectory(self, "A folder of slides"):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from napari_mshan.errors import InputError
+from napari_mshan.errors import InputError, MissingOption
 from napari_mshan.io.cube import MAX_BANDS, PICTURE_BANDS, Cube
 from napari_mshan.io.read_options import ReadOptions, read_wavelengths
 from napari_mshan.io.unpacked import check_unpacked_size, unpacked
@@ -112,7 +112,7 @@ class HeaderlessArray:
             suggested = {*square, *thin}
             if len(suggested) == 1 and not self._contradicted(*suggested):
                 return suggested.pop()
-        raise InputError(
+        raise MissingOption(
             f"{self.path}: it is not clear which axis of {shape} holds the bands. Give the band "
             "axis (first, middle or last), or put a wavelengths.txt beside the file"
         )

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from napari_mshan.errors import InputError
+from napari_mshan.errors import InputError, MissingOption
 from napari_mshan.io.contents import cubes_among
 from napari_mshan.io.cube import Cube
 from napari_mshan.io.formats import PICTURES
@@ -55,7 +55,7 @@ class References:
             own = [cube for cube in alike if words_of(cube.name)[-len(words) :] == words]
             if len(own or alike) > 1:
                 names = ", ".join(cube.path.name for cube in own or alike)
-                raise InputError(
+                raise MissingOption(
                     f"{field.path}: {names} could each be its {role} reference; choose one"
                 )
             if alike:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from napari_mshan.errors import InputError
+from napari_mshan.errors import InputError, MissingOption
 
 SCAN_SUFFIXES = (".svs", ".ndpi", ".mrxs", ".scn", ".bif", ".vms", ".vmu", ".svslide")
 SHARED_SUFFIXES = (".czi", ".dcm")
@@ -23,7 +23,7 @@ COARSEST_LEVEL_PIXELS = 1_000_000_000
 READ_SIDE = 2048
 
 
-class NoPixelSize(InputError):
+class NoPixelSize(MissingOption):
     """A scan cannot be cut into tiles until the user gives its pixel size."""
 
 

@@ -190,8 +190,10 @@ def load_model(source: str | PathLike[str] = "mshan") -> Model:
 
 def _check_components(path: Path, stored: dict[str, Any]) -> None:
     settings = stored["settings"]
-    wanted = {settings["encoder"], settings["aggregator"], *stored["limits"]}
-    if missing := ", ".join(wanted - {*ENCODERS, *AGGREGATORS, *CHECKS}):
+    unknown = {settings["encoder"]} - ENCODERS.keys()
+    unknown |= {settings["aggregator"]} - AGGREGATORS.keys()
+    unknown |= stored["limits"].keys() - CHECKS.keys()
+    if missing := ", ".join(sorted(unknown)):
         raise InputError(f"{path}: it needs {missing}, which this napari-mshan lacks; upgrade")
 
 

@@ -42,13 +42,13 @@ def pdf_report(slide: Slide, result: Result | None, signoffs: Sequence[SignOff])
     heading = _heading(slide, result, signoffs[-1] if signoffs else None)
     inches = min(0.2 + sum(_height(*own[:3]) for own in heading) / 72, 6)
     rest, spectra = 7.8 - inches, 0.002 if slide.scan else 0.3
-    top, pictures, plots, bottom = page.subfigures(
+    top, pictures, charts, bottom = page.subfigures(
         4, height_ratios=(inches, rest * (1 - spectra), rest * spectra, 3.2), squeeze=False
     ).flat
     _paragraphs(top, heading)
     _pictures(pictures, display, result)
     if not slide.scan:
-        _plots(plots, display, result)
+        _plots(charts, display, result)
     about = [line for line in describe(slide)[1:] if line not in slide.notes]
     earlier = f" It follows {len(signoffs) - 1} earlier entries." * (len(signoffs) > 1)
     _paragraphs(

@@ -23,13 +23,13 @@ def drop(qtbot, dock, path):
             Qt.KeyboardModifier.NoModifier,
         )
     )
-    qtbot.waitUntil(lambda: not dock.session.opener.busy, timeout=PATIENCE)
+    qtbot.waitUntil(lambda: not dock.state.opener.busy, timeout=PATIENCE)
 
 
 def run_diagnosis(qtbot, dock):
     click(qtbot, dock.run)
-    qtbot.waitUntil(lambda: not dock.runner.busy, timeout=PATIENCE)
-    return dock.session.result
+    qtbot.waitUntil(lambda: not dock.state.diagnoser.busy, timeout=PATIENCE)
+    return dock.state.result
 
 
 def names(viewer):

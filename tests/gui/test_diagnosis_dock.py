@@ -10,7 +10,6 @@ from qtpy.QtCore import Qt
 from scipy import ndimage
 
 from napari_mshan import diagnose, open_slide
-from napari_mshan.gui import diagnosis_dock
 from napari_mshan.gui.reader import get_reader
 from napari_mshan.phantom import sample
 from napari_mshan.phantom.cohort import Phantom
@@ -73,7 +72,7 @@ def test_napari_s_own_open_replaces_the_slide_and_its_result(qtbot, viewer, dock
     viewer.open(normal, plugin="napari-mshan")
     assert names(viewer) == SLIDE_LAYERS
     assert (
-        dock.session.slide.name,
+        dock.state.slide.name,
         dock.result_panel.call.text(),
         dock.result_panel.ranking.count(),
     ) == ("slide000", "", 0)
@@ -90,7 +89,7 @@ def test_a_late_answer_is_dropped(qtbot, viewer, dock, normal, tumour, monkeypat
         returned.set()
         return result
 
-    monkeypatch.setattr(diagnosis_dock, "run_diagnosis", slow)
+    monkeypatch.setattr("napari_mshan.viewer.state.run_diagnosis", slow)
     drop(qtbot, dock, tumour)
     click(qtbot, dock.run)
     if interruption == "open":
@@ -105,7 +104,7 @@ def test_a_late_answer_is_dropped(qtbot, viewer, dock, normal, tumour, monkeypat
         timeout=PATIENCE,
     )
     qtbot.wait(50)
-    assert (dock.session.result, names(viewer)) == (None, SLIDE_LAYERS)
+    assert (dock.state.result, names(viewer)) == (None, SLIDE_LAYERS)
 
 
 def test_foreign_slide_shows_no_finding_unless_asked(qtbot, viewer, dock, tumour, tmp_path):
@@ -119,7 +118,7 @@ def test_foreign_slide_shows_no_finding_unless_asked(qtbot, viewer, dock, tumour
     assert "raw counts" in dock.result_panel.details.text()
     assert dock.next_steps.isVisible()
     dock.show_invalid.click()
-    qtbot.waitUntil(lambda: not dock.runner.busy, timeout=PATIENCE)
+    qtbot.waitUntil(lambda: not dock.state.diagnoser.busy, timeout=PATIENCE)
     assert names(viewer)[3:] == ["Attention (not valid)", "Evidence (not valid)"]
     assert "NOT VALID" in dock.result_panel.ranking_title.text()
 
@@ -131,14 +130,14 @@ def test_bad_file_is_a_message_and_the_slide_stays(qtbot, viewer, dock, normal, 
     assert "field02.raw is cut short" in dock.message.text()
     assert viewer.open(tmp_path, plugin="napari-mshan") == []
     assert "field02.raw is cut short" in notification_manager.records[-1].message
-    assert dock.session.slide.name == "slide000"
+    assert dock.state.slide.name == "slide000"
 
 
 def test_torch_s_errors_reach_the_user(qtbot, dock, normal, monkeypatch):
     def fail(*_):
         raise RuntimeError("out of memory")
 
-    monkeypatch.setattr(diagnosis_dock, "run_diagnosis", fail)
+    monkeypatch.setattr("napari_mshan.viewer.state.run_diagnosis", fail)
     drop(qtbot, dock, normal)
     assert run_diagnosis(qtbot, dock) is None
     assert ("out of memory" in dock.message.text(), dock.run.isEnabled()) == (True, True)
@@ -213,6 +212,6 @@ def test_the_dock_asks_for_a_band_axis_and_reports_quality(qtbot, dock, normal, 
     dock.slide_panel.band_axis.setCurrentText("first")
     dock.slide_panel.reopen.click()  # the panel may still be sliding open
     panel = dock.slide_panel
-    qtbot.waitUntil(lambda: not (dock.session.opener.busy or panel.checker.busy), timeout=PATIENCE)
+    qtbot.waitUntil(lambda: not (dock.state.opener.busy or panel.checker.busy), timeout=PATIENCE)
     assert "128 bands" in panel.about.text(), dock.message.text()
     assert "Saturated" in panel.quality.text()

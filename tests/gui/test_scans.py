@@ -17,7 +17,7 @@ def test_evidence_is_drawn_on_the_tumour_at_two_levels(qtbot, viewer, dock, larg
     evidence, levels = viewer.layers["Evidence"], []
     corner, size = np.array([5, 7]) * 224, np.array([1, 2]) * 224
     for margin in (100, 1500):
-        dock.session.stage.fly_to(corner - margin, size + 2 * margin)
+        dock.state.canvas.fly_to(corner - margin, size + 2 * margin)
         pictures = []
         for evidence.visible in (False, True):
             viewer.screenshot(flash=False)  # the level is chosen while drawing
@@ -48,17 +48,17 @@ def test_the_dock_asks_for_a_missing_resolution(qtbot, dock, normal, tmp_path, a
     ) == (True, True)
     for size, tiles in ((0.5, 2), (1.0, 8)):
         dock.slide_panel.pixel_size.setValue(size)
-        qtbot.waitUntil(lambda: not dock.session.opener.busy, timeout=PATIENCE)
-        assert (dock.session.slide.pixel_size, len(dock.session.slide.fields)) == (size, tiles)
+        qtbot.waitUntil(lambda: not dock.state.opener.busy, timeout=PATIENCE)
+        assert (dock.state.slide.pixel_size, len(dock.state.slide.fields)) == (size, tiles)
 
 
 def test_the_worklist_reopens_a_scan_s_stored_result(qtbot, viewer, large_scan, scan_run):
     controller = viewer.window.add_plugin_dock_widget("napari-mshan", "Worklist")[1].controller
     spectra = viewer.window.add_plugin_dock_widget("napari-mshan", "Spectra")[1]
-    controller.session.use_model(str(scan_run.folder))
+    controller.state.use_model(str(scan_run.folder))
     controller.add(large_scan.parent)
     qtbot.waitUntil(lambda: bool(controller.listings) and not controller.busy, timeout=PATIENCE)
     controller.open(controller.listings[0])
     qtbot.waitUntil(lambda: not controller.busy, timeout=PATIENCE)
-    assert (controller.session.result.call, "Evidence" in names(viewer)) == ("tumour", True)
+    assert (controller.state.result.call, "Evidence" in names(viewer)) == ("tumour", True)
     assert spectra.hint.text() == "A colour scan has no spectra."

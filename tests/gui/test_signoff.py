@@ -41,7 +41,7 @@ def blind(qtbot, viewer, day):
 
 def on_screen(widget):
     """The slide that is highlighted, that is on the canvas, and that the form would sign."""
-    rows, slide = widget.view.selectionModel().selectedRows(), widget.session.slide
+    rows, slide = widget.view.selectionModel().selectedRows(), widget.state.slide
     form = widget.form.sign.isEnabled() and widget.form.title.text().split()[-1]
     return rows[0].data() if rows else None, slide and slide.name, form or None
 
@@ -55,7 +55,7 @@ def test_highlight_canvas_and_form_agree(qtbot, listed, dock, day, tumour):
     assert on_screen(listed) == (second,) * 3
     assert listed.controller.store.signoffs()[0].path.endswith(second)
     open_named(qtbot, listed, "slide008")
-    assert (on_screen(listed), names(listed.session.viewer)) == (("slide008", None, None), [])
+    assert (on_screen(listed), names(listed.state.viewer)) == (("slide008", None, None), [])
     drop(qtbot, dock, day / "slide002")
     assert on_screen(listed) == ("slide002",) * 3
     listed.model.setCurrentText("no model")  # which sorts the rows anew
@@ -78,8 +78,10 @@ def test_nothing_old_is_laid_over_changed_files(qtbot, listed, dock, day, tmp_pa
         click(qtbot, dock.run)
     else:
         listed.controller._look_again()
-    qtbot.waitUntil(lambda: not (listed.controller.busy or dock.runner.busy), timeout=60_000)
-    assert (listed.session.result.call, listed.form.history.text()) == ("normal", "")
+    qtbot.waitUntil(
+        lambda: not (listed.controller.busy or dock.state.diagnoser.busy), timeout=60_000
+    )
+    assert (listed.state.result.call, listed.form.history.text()) == ("normal", "")
     assert (len(listed.controller.store.signoffs()), (tmp_path / "out").exists()) == (1, False)
 
 
@@ -102,7 +104,7 @@ def test_the_next_blind_reviewer_starts_with_nothing(qtbot, viewer, blind, tmp_p
     open_named(qtbot, blind, "slide001")
     blind.form.reviewer.clear()
     qtbot.keyClicks(blind.form.reviewer, "Ann")
-    assert settled(qtbot, blind).session.result is None  # the name may go on
+    assert settled(qtbot, blind).state.result is None  # the name may go on
     qtbot.keyClicks(blind.form.reviewer, "a\r")
     form = settled(qtbot, blind).form
     assert (form.decision.currentText(), form.comment.text(), len(names(viewer))) == ("", "", 3)
@@ -150,7 +152,7 @@ def test_a_call_seen_before_the_worklist_opened_is_not_blind(qtbot, viewer, dock
 
 def test_both_model_boxes_name_the_model_of_the_result(qtbot, listed, dock):
     def named():
-        result = settled(qtbot, listed).session.result
+        result = settled(qtbot, listed).state.result
         return dock.model.currentData(), listed.model.currentData(), result and result.model.name
 
     open_named(qtbot, listed, "slide001")
@@ -167,7 +169,7 @@ def test_both_model_boxes_name_the_model_of_the_result(qtbot, listed, dock):
 def test_a_table_updates_the_slides_already_listed(qtbot, listed, day, tmp_path):
     def add(*cells, header=("slide", "patient")):
         listed.controller.add(write_rows(day / "t.csv", [("slide001", *cells)], header))
-        return settled(qtbot, listed).session.result.call
+        return settled(qtbot, listed).state.result.call
 
     open_named(qtbot, listed, "slide001")
     sign(qtbot, listed, "tumour", patient="")

@@ -29,7 +29,7 @@ def test_a_day(qtbot, viewer, day, tmp_path, monkeypatch):
     sign(qtbot, widget, "tumour")
     following = column(widget, 0)[column(widget, 0).index("slide001") + 1]
     viewer.keymap[coerce_keybinding("PageDown")](viewer)
-    assert settled(qtbot, widget).session.slide.name == following
+    assert settled(qtbot, widget).state.slide.name == following
     assert "Sign-off regions" not in names(viewer)
     open_named(qtbot, widget, "slide009")
     assert "Evidence" not in names(viewer)
@@ -96,7 +96,7 @@ def test_a_changed_slide_or_no_model_shows_no_old_result(qtbot, viewer, day):
     sign(qtbot, widget, "tumour")
     shutil.copytree(day / "slide000", day / "slide001", dirs_exist_ok=True)
     open_named(qtbot, widget, "slide001")
-    assert (widget.session.result.call, column(widget, 1), column(widget, 2)) == (
+    assert (widget.state.result.call, column(widget, 1), column(widget, 2)) == (
         "normal",
         ["normal"],
         [""],

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 
 from napari_mshan.diagnosis.disagreement import disagreement_map, rival
 from napari_mshan.errors import InputError
-from napari_mshan.gui import layers
-from napari_mshan.gui.layers import LayerData
 from napari_mshan.io.slide import Slide
 from napari_mshan.progress import Progress
 from napari_mshan.spectra.display import Display
+from napari_mshan.viewer import layers
+from napari_mshan.viewer.layers import LayerData
 
 if TYPE_CHECKING:
     from napari_mshan.diagnosis.result import Result

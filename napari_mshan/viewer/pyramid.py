@@ -1,4 +1,4 @@
-"""A sheet as napari takes it: one array if small, and else lazy levels of halving size."""
+"""An image as napari takes it: one array if small, and else lazy levels of halving size."""
 
 from dataclasses import replace
 from typing import Any

@@ -9,8 +9,8 @@ from napari.layers import Labels, Layer, Points, Shapes
 from scipy import ndimage
 from skimage.draw import polygon2mask
 
-from napari_mshan.gui import layers
-from napari_mshan.gui.layer_manager import LayerManager
+from napari_mshan.viewer import layers
+from napari_mshan.viewer.canvas import Canvas
 
 MOST = 8
 
@@ -21,44 +21,47 @@ class Region(NamedTuple):
     """Made off the GUI thread, from a copy of the drawing."""
 
 
-def drawings(stage: LayerManager) -> list[Layer]:
+def drawings(canvas: Canvas) -> list[Layer]:
     kinds = (Points, Shapes, Labels)
     return [
         own
-        for own in stage.viewer.layers
+        for own in canvas.viewer.layers
         if isinstance(own, kinds) and own.metadata.get("role") != layers.NAMES
     ]
 
 
-def pinned_points(stage: LayerManager) -> list[np.ndarray]:
+def pinned_points(canvas: Canvas) -> list[np.ndarray]:
     """The latest few."""
-    own = (layer for layer in drawings(stage) if isinstance(layer, Points))
+    own = (layer for layer in drawings(canvas) if isinstance(layer, Points))
     return [
-        stage.to_mosaic(layer.data_to_world(point)) for layer in own for point in layer.data[-MOST:]
+        canvas.to_mosaic(layer.data_to_world(point))
+        for layer in own
+        for point in layer.data[-MOST:]
     ][-MOST:]
 
 
-def drawn_regions(stage: LayerManager, shape: tuple[int, int]) -> list[Region]:
+def drawn_regions(canvas: Canvas, shape: tuple[int, int]) -> list[Region]:
     found = []
-    for layer in drawings(stage):
+    for layer in drawings(canvas):
         if isinstance(layer, Shapes):
             for number, (kind, points) in enumerate(
                 zip(layer.shape_type, layer.data, strict=True), 1
             ):
                 if kind in ("rectangle", "polygon", "ellipse"):
-                    corners = stage.to_mosaic([layer.data_to_world(point) for point in points])
+                    corners = canvas.to_mosaic([layer.data_to_world(point) for point in points])
                     outline = _ellipse(corners) if kind == "ellipse" else corners
                     found.append(
                         Region(f"{layer.name} {number}", partial(polygon2mask, shape, outline))
                     )
         elif isinstance(layer, Labels) and not layer.multiscale:
             # A layer made over the band stack has a plane for each band: take the one in view.
-            place = np.round(layer.world_to_data(stage.viewer.dims.point)).astype(int)[:-2]
+            place = np.round(layer.world_to_data(canvas.viewer.dims.point)).astype(int)[:-2]
             plane = np.array(
                 layer.data[tuple(np.clip(place, 0, np.array(layer.data.shape[:-2], int) - 1))]
             )
             origin, *units = (
-                stage.to_mosaic(layer.data_to_world((*place, *p))) for p in ((0, 0), (1, 0), (0, 1))
+                canvas.to_mosaic(layer.data_to_world((*place, *p)))
+                for p in ((0, 0), (1, 0), (0, 1))
             )
             inverse = np.linalg.inv(np.transpose(np.subtract(units, origin)))
             for label in np.unique(plane[plane > 0])[:MOST].tolist():

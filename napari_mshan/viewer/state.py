@@ -1,41 +1,48 @@
-"""One viewer's current slide and result, which all docks share."""
+"""One viewer's current slide, model and result. Docks send it commands and redraw from it."""
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import pint
-from qtpy.QtCore import QObject, Signal
+from psygnal import Signal
 
-from napari_mshan.gui import layers
-from napari_mshan.gui.layer_manager import LayerManager
-from napari_mshan.gui.layers import LayerData
-from napari_mshan.gui.tasks import TaskRunner
-from napari_mshan.gui.tour import HotspotTour
+from napari_mshan.io.inputs import has_changed
 from napari_mshan.io.slide import Slide, StrPath, open_slide
 from napari_mshan.progress import Progress
 from napari_mshan.runs import BUNDLED
 from napari_mshan.spectra.display import Display
+from napari_mshan.viewer import layers
+from napari_mshan.viewer.canvas import Canvas
+from napari_mshan.viewer.diagnosing import explain, run_diagnosis
+from napari_mshan.viewer.hotspot_selection import HotspotSelection
+from napari_mshan.viewer.layers import LayerData
 
 if TYPE_CHECKING:
-    from napari import Viewer
+    from napari.components import ViewerModel
 
     from napari_mshan.diagnosis.result import Result
 
-_SESSIONS: weakref.WeakKeyDictionary[Viewer, Session] = weakref.WeakKeyDictionary()
+
+class Runner(Protocol):
+    """Runs one job at a time, and gives its answer to `then`, which may be a generator."""
+
+    progressed: Any
+    failed: Any
+    raised: Any
+    busy_changed: Any
+
+    @property
+    def busy(self) -> bool: ...
+
+    def start(self, job: Callable[[Progress], Any], then: Callable[[Any], Any]) -> None: ...
+
+    def cancel(self) -> None: ...
 
 
-def session_of(viewer: Viewer) -> Session:
-    viewer = getattr(viewer, "__wrapped__", viewer)  # napari hands docks a proxy
-    if viewer not in _SESSIONS:
-        _SESSIONS[viewer] = Session(viewer)
-    return _SESSIONS[viewer]
-
-
-class Session(QObject):
+class ViewerState:
     """The slide whose layers came last is current, however they were opened."""
 
     slide_changed = Signal()
@@ -44,11 +51,11 @@ class Session(QObject):
     blind_changed = Signal()
     model_changed = Signal()
 
-    def __init__(self, viewer: Viewer) -> None:
-        super().__init__()
-        self.viewer = weakref.proxy(viewer)
-        self.stage, self.opener = LayerManager(self.viewer, self), TaskRunner(self)
-        self.tour = HotspotTour(self.stage, self)
+    def __init__(self, viewer: ViewerModel, new_runner: Callable[[], Runner]) -> None:
+        self.viewer, self.canvas = viewer, Canvas(viewer)
+        self.hotspots = HotspotSelection(self.canvas)
+        self.opener, self.diagnoser, self.loader = new_runner(), new_runner(), new_runner()
+        """They open a slide, diagnose it, and fetch its result from the worklist."""
         self.display: Display | None = None
         self.slide: Slide | None = None
         self.result: Result | None = None
@@ -65,10 +72,12 @@ class Session(QObject):
         """Fingerprints of the slides for which a model's answer was shown outside blind review."""
         self.band = 0
         self._hides: Callable[[Slide], bool] | None = None
+        for runner in (self.opener, self.diagnoser, self.loader):
+            runner.busy_changed.connect(self._tidy)
         viewer.layers.events.inserted.connect(self._on_inserted)
         viewer.layers.events.removed.connect(self._on_removed)
         viewer.dims.events.current_step.connect(self._on_step)
-        if earlier := [own for own in self.stage.layers() if own.metadata.get("last")]:
+        if earlier := [own for own in self.canvas.layers() if own.metadata.get("last")]:
             self._adopt(earlier[-1].metadata["display"])
 
     def open(
@@ -85,11 +94,47 @@ class Session(QObject):
 
         def show(found: list[LayerData]) -> Iterator[None]:
             self._adopt(None)
-            yield from self.stage.enter(found)
+            yield from self.canvas.show_slide(found)
+            if (display := found[0][1]["metadata"]["display"]) is not self.display:
+                self._adopt(display)
             if then:
                 then()
 
         self.opener.start(read, show)
+
+    def diagnose(self, device: str, model: str) -> None:
+        """A slide whose files have changed is opened again first."""
+        slide, display, others = self.slide, self.display, list(self.results.values())
+        if not (slide and display):
+            return
+
+        def job(progress: Progress) -> tuple[Result, list[LayerData]] | None:
+            if has_changed(slide):
+                return None
+            result = run_diagnosis(slide, model, device, progress)
+            return result, explain(result, display, others)
+
+        def show(answer: tuple[Result, list[LayerData]] | None) -> Iterator[None]:
+            if answer:
+                yield from self.show_result(*answer)
+            else:
+                self.reopen(lambda: self.diagnose(device, model))
+
+        self.use_model(model)
+        self.set_result(None, tidy=False)
+        self.diagnoser.start(job, show)
+
+    def show_invalid_maps(self, wanted: bool) -> None:
+        """The maps of a result with no call are hidden unless they are asked for."""
+        result, display = self.result, self.display
+        self.diagnoser.cancel()
+        if wanted and result and display:
+            self.diagnoser.start(
+                lambda _: explain(result, display, even_invalid=True),
+                lambda overlays: self.show_result(result, overlays),
+            )
+        else:
+            self.set_result(result)
 
     def reopen(self, then: Callable[[], None] | None = None) -> None:
         """For a slide whose files have changed: nothing of the old one stays on screen."""
@@ -116,23 +161,25 @@ class Session(QObject):
             self.set_result(None)
         self.blind_changed.emit()
 
-    def set_result(self, result: Result | None) -> None:
-        """Show a result with no overlays."""
-        for _ in self.showing(result, []):
+    def set_result(self, result: Result | None, *, tidy: bool = True) -> None:
+        """Show a result with no overlays. Without `tidy`, their layers wait for the next result."""
+        for _ in self.show_result(result, []):
             pass
+        if tidy:
+            self._tidy()
 
-    def showing(self, result: Result | None, overlays: list[LayerData]) -> Iterator[None]:
+    def show_result(self, result: Result | None, overlays: list[LayerData]) -> Iterator[None]:
         """Show a result in steps, between which the window can draw."""
         if result and (self.hidden or not self._is_current(result.slide)):
             return
-        self.tour.clear()
-        self.stage.remove(self.stage.layers(*layers.OVERLAYS))
+        self.hotspots.clear()
+        self.canvas.release(self.canvas.layers(*layers.OVERLAYS))
         self.result = result
         if result and not self._hides:
             self.seen.add(result.slide.fingerprint)
-        self.stage.caption(self.slide, bool(result and result.model.card.simulated))
+        self.canvas.caption(self.slide, bool(result and result.model.card.simulated))
         for data in overlays:
-            layer = self.stage.add(data)
+            layer = self.canvas.add(data)
             yield
             layer.colorbar.visible = layer.metadata["role"] != layers.DISAGREEMENT
             yield
@@ -144,12 +191,12 @@ class Session(QObject):
         if result and result.valid and self.display:
             yield
             if self.result is result:
-                self.tour.begin(result, self.display)
+                self.hotspots.begin(result, self.display)
 
     @property
     def explained(self) -> bool:
         """Whether the result's overlays are in the viewer."""
-        return bool(self.stage.layers(layers.EVIDENCE))
+        return bool(self.canvas.layers(layers.EVIDENCE))
 
     def set_pixel_size(self, micrometres: float | None) -> None:
         """The size bears on the call, so the result goes. It also sets a scan's tiles."""
@@ -162,10 +209,8 @@ class Session(QObject):
                 if v is not None
             }
             self.slide = replace(self.slide, pixel_size=micrometres, options=options)
-            self.results = {}
-            self.set_result(None)
-            self.stage.set_scale(micrometres)
-            self.slide_changed.emit()
+            self.canvas.set_scale(micrometres)
+            self._announce_slide()
 
     def use_model(self, source: str | None, *, again: bool = False) -> None:
         """With `again`, a model that is already chosen is read anew."""
@@ -174,11 +219,12 @@ class Session(QObject):
             self.offered.append(source)
         if again or source != self.model:
             self.model = source
+            self._cancel_results()
             self.set_result(None)
             self.model_changed.emit()
 
     def show_band(self, band: int) -> None:
-        for layer in self.stage.layers(layers.BANDS):
+        for layer in self.canvas.layers(layers.BANDS):
             self.viewer.dims.set_point(self.viewer.dims.ndim - 3, band)
             layer.visible = True
 
@@ -186,7 +232,7 @@ class Session(QObject):
         if self.display:
             display, band = self.display, self.band
             options = {"name": display.label(band), "contrast_limits": display.limits(band)}
-            self.stage.add_picture(
+            self.canvas.add_picture(
                 layers.image_layer(display, layers.DERIVED, display.bands[band], **options)
             )
 
@@ -200,33 +246,47 @@ class Session(QObject):
             self._adopt(tag["display"])
 
     def _on_removed(self) -> None:
-        if self.display and not self.stage.layers(layers.COLOUR, layers.BANDS):
+        if self.display and not self.canvas.layers(layers.COLOUR, layers.BANDS):
             # napari may be emptying the list, so the slide's other layers are left to it.
             self.display = self.slide = self.result = None
-            self.tour.clear(remove_layer=False)
-            self.stage.caption(None)
+            self.hotspots.clear(remove_layer=False)
+            self.canvas.caption(None)
+            self._cancel_results()
             self.slide_changed.emit()
             self.result_changed.emit()
 
     def _adopt(self, display: Display | None) -> None:
         self.display = self.slide = None
-        self.stage.keep_only(display)
-        self.results = {}
+        self.canvas.keep_only(display)
         if display:
-            for layer in self.stage.layers(layers.BANDS):
+            for layer in self.canvas.layers(layers.BANDS):
                 self.band = display.default_rgb[1]
                 self.viewer.dims.set_point(self.viewer.dims.ndim - 3, self.band)
                 # napari sizes the slider's label only when the axes are laid out anew.
-                self.stage.label_slider(layer, display.label(display.count - 1))
+                self.canvas.label_slider(layer, display.label(display.count - 1))
                 self.viewer.dims.events.order(value=self.viewer.dims.order)
-                self.stage.label_slider(layer, display.label(self.band))
+                self.canvas.label_slider(layer, display.label(self.band))
             self.display, self.slide = display, display.slide
-            self.stage.set_scale(display.slide.pixel_size)
+            self.canvas.set_scale(display.slide.pixel_size)
+        self._announce_slide()
+
+    def _announce_slide(self) -> None:
+        self.results = {}
+        self._cancel_results()
         self.set_result(None)
         self.slide_changed.emit()
 
+    def _cancel_results(self) -> None:
+        self.diagnoser.cancel()
+        self.loader.cancel()
+
+    def _tidy(self, *_: object) -> None:
+        """Once no job is left to fill them, unused layers go."""
+        if not (self.opener.busy or self.diagnoser.busy or self.loader.busy):
+            self.canvas.remove_unused()
+
     def _on_step(self) -> None:
-        for layer in self.stage.layers(layers.BANDS):
+        for layer in self.canvas.layers(layers.BANDS):
             if (
                 self.display
                 and (band := min(max(round(self.viewer.dims.point[-3]), 0), self.display.count - 1))
@@ -236,5 +296,5 @@ class Session(QObject):
                 layer.contrast_limits = layer.contrast_limits_range = self.display.limits(band)
                 if not layer.visible:  # or the slider would seem to do nothing
                     layer.visible = True
-                self.stage.label_slider(layer, self.display.label(band))
+                self.canvas.label_slider(layer, self.display.label(band))
                 self.band_changed.emit()

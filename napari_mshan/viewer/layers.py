@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from napari_mshan.gui.pyramid import pyramid
 from napari_mshan.io.slide import Slide
 from napari_mshan.review.overview import EVIDENCE_COLOURS, EVIDENCE_LIMITS
 from napari_mshan.spectra.display import Display, contrast_limits
 from napari_mshan.spectra.lazy_image import LazyImage
+from napari_mshan.viewer.pyramid import pyramid
 
 LayerData = tuple[Any, dict[str, Any], str]
 

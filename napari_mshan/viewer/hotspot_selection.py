@@ -6,35 +6,31 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
-from qtpy.QtCore import QObject, Signal
+from psygnal import Signal
 from scipy.special import logit
 
 from napari_mshan.diagnosis.hotspots import Hotspot
-from napari_mshan.gui import layers
-from napari_mshan.gui.layer_manager import LayerManager
 from napari_mshan.progress import Progress, with_progress
 from napari_mshan.review.overview import frame, thumbnail
 from napari_mshan.spectra.display import Display
+from napari_mshan.viewer import layers
+from napari_mshan.viewer.canvas import Canvas
 
 if TYPE_CHECKING:
     from napari_mshan.diagnosis.result import Result
 
-NEXT_KEY, PREVIOUS_KEY = ".", ","
 MOST_SHOWN = 200
 
 
-class HotspotTour(QObject):
+class HotspotSelection:
     changed = Signal()
     moved = Signal(int)
 
-    def __init__(self, stage: LayerManager, parent: QObject) -> None:
-        super().__init__(parent)
-        self.stage = stage
+    def __init__(self, canvas: Canvas) -> None:
+        self.canvas = canvas
         self.spots: list[Hotspot] = []
         self.total, self.index, self.percent = 0, -1, 50
         self._shown: tuple[Result, Display] | None = None
-        for key, step in ((NEXT_KEY, 1), (PREVIOUS_KEY, -1)):
-            stage.viewer.bind_key(key, lambda _, step=step: self.step(step), overwrite=True)
 
     @property
     def active(self) -> bool:
@@ -47,7 +43,7 @@ class HotspotTour(QObject):
     def clear(self, *, remove_layer: bool = True) -> None:
         self.spots, self.total, self._shown = [], 0, None
         if remove_layer:
-            self.stage.remove(self.stage.layers(layers.OUTLINES))
+            self.canvas.release(self.canvas.layers(layers.OUTLINES))
         self.changed.emit()
 
     def set_threshold(self, percent: int) -> None:
@@ -59,10 +55,10 @@ class HotspotTour(QObject):
         self.spots, self.total = found[:MOST_SHOWN], len(found)
         rings = [ring for spot in self.spots for ring in spot.outline]
         outlines = layers.outline_layer(display, rings)
-        if existing := self.stage.layers(layers.OUTLINES):
+        if existing := self.canvas.layers(layers.OUTLINES):
             existing[0].data = outlines[0]
         elif rings:
-            self.stage.add(outlines)
+            self.canvas.add(outlines)
         self.changed.emit()
 
     def step(self, by: int) -> None:
@@ -72,7 +68,7 @@ class HotspotTour(QObject):
     def visit(self, index: int) -> None:
         if self._shown and 0 <= index < len(self.spots):
             self.index = index
-            self.stage.fly_to(*frame(self._shown[0].slide, self.spots[index], least=200))
+            self.canvas.fly_to(*frame(self._shown[0].slide, self.spots[index], least=200))
             self.moved.emit(index)
 
     def names(self) -> list[str]:
@@ -82,7 +78,7 @@ class HotspotTour(QObject):
 
     def thumbnails(self, side: int) -> Callable[[Progress], list[np.ndarray]]:
         """A job for the background, since a large slide's picture is read from its files."""
-        spots, shown, colour = self.spots, self._shown, self.stage.layers(layers.COLOUR)
+        spots, shown, colour = self.spots, self._shown, self.canvas.layers(layers.COLOUR)
         if not (shown and colour):
             return lambda _: []
         slide, rgb = shown[0].slide, colour[0].metadata["image"]
