@@ -111,7 +111,7 @@ def main(slide):
             acting,
             note=f"{1000 * drawn:.0f} ms with drawing",
         )
-        step(lambda: state.canvas.fly_to((0, 0), state.slide.fields[0].extent))
+        step(lambda: state.layer_manager.fly_to((0, 0), state.slide.fields[0].extent))
     spectra = viewer.window.add_plugin_dock_widget("napari-mshan", "Spectra", tabify=True)[1]
     step(spectra.parent().raise_, lambda: not spectra.busy)
     places = [(40, *place) for place in np.random.default_rng(0).uniform(0, 500, (200, 2))]

@@ -17,6 +17,8 @@ from napari_mshan.models.preprocessor import Preprocessor
 from napari_mshan.spectra.basis import lamp_shapes
 from napari_mshan.spectra.domain import Domain
 
+SHORTCUT = "The model may have learnt the"
+"""In each of these warnings."""
 BRIGHTEST = 0.03
 TELLING_AUC, SIGNIFICANCE = 0.7, 0.01
 
@@ -63,8 +65,8 @@ def lamp_warning(lamps: Mapping[Row, list[float]]) -> list[str]:
         if separation >= TELLING_AUC and p_values.min() * len(p_values) < SIGNIFICANCE:
             return [
                 f"The label can be told from the glass and references alone (AUC {separation:.2f})"
-                ": the lamp's level or tilt differs between the classes. The model may have learnt "
-                "the illumination and not the tissue. Image both classes in the same sittings."
+                f": the lamp's level or tilt differs between the classes. {SHORTCUT} "
+                "illumination and not the tissue. Image both classes in the same sittings."
             ]
     return []
 
@@ -83,7 +85,7 @@ def batch_warning(rows: Sequence[Row]) -> list[str]:
     return [
         "The label follows the batch column (Cramér's V "
         f"{stats.contingency.association(table):.2f}). "
-        "The model may have learnt the batch and not the tissue. Mix the classes within each batch."
+        f"{SHORTCUT} batch and not the tissue. Mix the classes within each batch."
     ]
 
 

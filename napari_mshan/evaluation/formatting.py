@@ -19,11 +19,10 @@ METRICS = {
 
 
 def shown(figure: Mapping[str, Any] | None) -> str:
-    return (
-        "n/a"
-        if figure is None
-        else f"{figure['value']:.3f} ({figure['low']:.3f}–{figure['high']:.3f})"
-    )
+    if figure is None:
+        return "n/a"
+    dash = " to " if figure["low"] < 0 else "–"
+    return f"{figure['value']:.3f} ({figure['low']:.3f}{dash}{figure['high']:.3f})"
 
 
 def overview(figures: dict[str, Any], kind: str, simulated: bool) -> list[str]:

@@ -42,7 +42,8 @@ def call_metrics(
 
     def f1(k: int) -> Estimate | None:
         """F1 rises with the Jaccard index, which is a proportion."""
-        if not (jaccard := share(calls == labels, (labels == k) | (calls == k))):
+        missed = (calls == NO_CALL) & (classes == 2)  # on a normal slide, it is a false positive
+        if not (jaccard := share(calls == labels, (labels == k) | (calls == k) | missed)):
             return None
         value, low, high = (2 * own / (1 + own) for own in np.array(list(jaccard.values())))
         return Estimate(value=value, low=low, high=high)

@@ -25,5 +25,5 @@ def state_of(viewer: Viewer) -> ViewerState:
         for key, step in ((NEXT_KEY, 1), (PREVIOUS_KEY, -1)):
             viewer.bind_key(key, lambda _, step=step: state.hotspots.step(step), overwrite=True)
         collector = QTimer(singleShot=True, interval=1500, timeout=lambda: gc.collect())
-        state.canvas.discarded.connect(lambda: collector.isActive() or collector.start())
+        state.layer_manager.discarded.connect(lambda: collector.isActive() or collector.start())
     return _STATES[viewer]

@@ -55,12 +55,15 @@ class DerivedPanel(Panel):
                 box.setCurrentIndex(band)
 
     def recolour(self) -> None:
-        canvas, bands = self.state.canvas, tuple(box.currentIndex() for box in self.rgb)
+        layer_manager, bands = (
+            self.state.layer_manager,
+            tuple(box.currentIndex() for box in self.rgb),
+        )
 
         def show(found: layers.LayerData) -> None:
-            for layer in canvas.layers(layers.COLOUR):
+            for layer in layer_manager.layers(layers.COLOUR):
                 layer.data, layer.metadata["image"] = found[0], found[1]["metadata"]["image"]
-            canvas.show_only(layers.COLOUR, layers.PICTURES)
+            layer_manager.show_only(layers.COLOUR, layers.PICTURES)
 
         if display := self.state.display:
             self.runner.start(
@@ -70,7 +73,7 @@ class DerivedPanel(Panel):
     def _add(self, compute: Callable[[SpectrumReader, Progress], dict[str, np.ndarray]]) -> None:
         def show(found: list[layers.LayerData]) -> Iterator[None]:
             for data in reversed(found):
-                self.state.canvas.add_picture(data)
+                self.state.layer_manager.add_picture(data)
                 yield
 
         self.message.say()
@@ -97,8 +100,11 @@ class DerivedPanel(Panel):
         )
 
     def _angle(self) -> None:
-        canvas, slide = self.state.canvas, self.state.slide
-        points, regions = pinned_points(canvas), drawn_regions(canvas, slide.shape) if slide else []
+        layer_manager, slide = self.state.layer_manager, self.state.slide
+        points, regions = (
+            pinned_points(layer_manager),
+            drawn_regions(layer_manager, slide.shape) if slide else [],
+        )
 
         def compute(spectrum_reader: SpectrumReader, progress: Progress) -> dict[str, np.ndarray]:
             reference = spectrum_reader.at(points[-1][0], points[-1][1], None) if points else None

@@ -60,7 +60,7 @@ class DiagnosisDock(Dock):
         self.follow(state.blind_changed, self._on_blind)
         self.follow(state.opener.raised, self.slide_panel.ask_about)
         self.follow(state.hotspots.changed, self.result_panel.hotspots.refresh)
-        self.follow(state.hotspots.moved, self.result_panel.hotspots.list.setCurrentRow)
+        self.follow(state.hotspots.moved, self.result_panel.hotspots.select)
         self.follow(state.viewer.events.theme, self.result_panel.spectrum.restyle)
         for runner in (
             state.diagnoser,

@@ -50,6 +50,9 @@ class HotspotPanel(Panel):
         if selection.spots:
             self.runner.start(selection.thumbnails(2 * SIDE), self._illustrate)
 
+    def select(self, index: int) -> None:
+        self.list.setCurrentRow(index)
+
     def _illustrate(self, pictures: list[np.ndarray]) -> None:
         for place, picture in enumerate(pictures):
             self.list.item(place).setIcon(_icon(picture))

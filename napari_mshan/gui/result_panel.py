@@ -35,7 +35,7 @@ class ResultPanel(Panel):
             group.addButton(choice)
             choice.setToolTip(CHOICES[name])
             choice.clicked.connect(
-                lambda _=False, role=name: state.canvas.show_only(role, layers.OVERLAYS)
+                lambda _=False, role=name: state.layer_manager.show_only(role, layers.OVERLAYS)
             )
         self.hotspots, self.ranking = HotspotPanel(state.hotspots), QListWidget()
         self.ranking.setFixedHeight(80)
@@ -98,4 +98,4 @@ class ResultPanel(Panel):
     def _fly(self, place: int) -> None:
         if place >= 0 and (result := self.state.result):
             field = result.slide.fields[result.ranking[place]]
-            self.state.canvas.fly_to(field.origin, field.extent)
+            self.state.layer_manager.fly_to(field.origin, field.extent)

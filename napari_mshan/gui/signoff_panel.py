@@ -105,15 +105,15 @@ class SignOffPanel(Panel):
         }
 
     def _show(self, entries: dict[str, Any]) -> None:
-        canvas, display = self.state.canvas, self.state.display
+        layer_manager, display = self.state.layer_manager, self.state.display
         self.patient.setText(entries["patient"])
         self.decision.setEditText(entries["decision"])
         self.comment.setText(entries["comment"])
         if entries["regions"] != self._regions:
-            canvas.remove(canvas.layers(layers.REGIONS))
+            layer_manager.remove(layer_manager.layers(layers.REGIONS))
         self._regions = entries["regions"]
-        if self._regions and display and not canvas.layers(layers.REGIONS):
-            layer = canvas.add(layers.drawing_layer(display, layers.REGIONS))
+        if self._regions and display and not layer_manager.layers(layers.REGIONS):
+            layer = layer_manager.add(layers.drawing_layer(display, layers.REGIONS))
             layer.add(
                 [own["points"] for own in self._regions],
                 shape_type=[own["kind"] for own in self._regions],
@@ -122,11 +122,11 @@ class SignOffPanel(Panel):
 
     def _draw(self) -> None:
         if self.state.display:
-            self.state.canvas.draw_on(self.state.display, layers.REGIONS).events.data.connect(
-                self._note_regions
-            )
+            self.state.layer_manager.draw_on(
+                self.state.display, layers.REGIONS
+            ).events.data.connect(self._note_regions)
 
     def _note_regions(self) -> None:
-        for layer in self.state.canvas.layers(layers.REGIONS):
+        for layer in self.state.layer_manager.layers(layers.REGIONS):
             shapes = zip(layer.shape_type, layer.data, strict=True)
             self._regions = [{"kind": kind, "points": points.tolist()} for kind, points in shapes]

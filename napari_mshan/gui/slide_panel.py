@@ -37,7 +37,7 @@ class SlidePanel(Panel):
         self.pixel_size.setKeyboardTracking(False)
         self.pixel_size.valueChanged.connect(self._on_size)
         self._size_wanted = False
-        colour = partial(state.canvas.show_only, layers.COLOUR, layers.PICTURES)
+        colour = partial(state.layer_manager.show_only, layers.COLOUR, layers.PICTURES)
         self.colour = button("Colour", colour, "Back to the pseudo-RGB picture")
         self.pin = button("Pin band", state.pin_band, "Keep the slider's band as a layer")
         self.band_axis = QComboBox()

@@ -86,8 +86,8 @@ class SpectraDock(Dock):
         if not (spectrum_reader and self.isVisible()):
             return
         scale: Scale = self.scale.currentText()
-        points = pinned_points(state.canvas)
-        regions = drawn_regions(state.canvas, spectrum_reader.display.slide.shape)
+        points = pinned_points(state.layer_manager)
+        regions = drawn_regions(state.layer_manager, spectrum_reader.display.slide.shape)
         result = state.result if state.explained else None
         scope = (self.scope.currentIndex(), self.scope.currentText())
 
@@ -117,7 +117,7 @@ class SpectraDock(Dock):
         self._soon.start()
 
     def _watch(self) -> None:
-        for layer in drawings(self.state.canvas):
+        for layer in drawings(self.state.layer_manager):
             getattr(layer.events, "paint", layer.events.data).connect(self._changed)
             layer.events.data.connect(self._changed)
             self._changed()
@@ -163,7 +163,7 @@ class SpectraDock(Dock):
 
     def _hover(self) -> None:
         if self.spectrum_reader and self.isVisible():
-            y, x = self.state.canvas.to_mosaic(self.state.viewer.cursor.position)
+            y, x = self.state.layer_manager.to_mosaic(self.state.viewer.cursor.position)
             try:
                 self.plot.hover(self.spectrum_reader.at(y, x, self.scale.currentText()))
             except InputError as error:
@@ -179,7 +179,7 @@ class SpectraDock(Dock):
 
     def _draw(self, role: str) -> None:
         if self.state.display:
-            self.state.canvas.draw_on(self.state.display, role)
+            self.state.layer_manager.draw_on(self.state.display, role)
 
     def _export(self) -> None:
         file, kind = QFileDialog.getSaveFileName(

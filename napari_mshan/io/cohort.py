@@ -100,12 +100,12 @@ class Cohort:
         more = [f"And {len(notes) - 5} more like these: see `mshan info`."] * (len(notes) > 5)
         return [" ".join(notes[:5] + more)] * bool(notes)
 
-    def label_problems(self, named: Sequence[str | None]) -> list[str]:
-        """Labels that would make a class of their own by mistake. A `named` one is a class."""
+    def label_problems(self, positive: str | None, normal: str | None) -> list[str]:
+        """Labels that would make a class of their own by mistake. A named one is a class."""
         rows = defaultdict(list)
         for row in self.rows:
             rows[row.label].append(row)
-        meant = {class_key(name.strip()) for name in named if name}
+        meant = {class_key(name.strip()) for name in (positive, normal) if name}
         unknown = [
             own for own in rows if own and is_placeholder(own) and class_key(own) not in meant
         ]
@@ -114,7 +114,9 @@ class Cohort:
             "remove the row"
             for label in unknown
         ]
-        for pair in split_classes([label for label in rows if label and label not in unknown]):
+        for pair in split_classes(
+            [label for label in rows if label and label not in unknown], normal
+        ):
             rare, common = sorted(pair, key=lambda label: len(rows[label]))
             problems.append(
                 f"{lines(rows[rare])}: the label {rare!r} may mean the same as {common!r}; use one "

@@ -16,7 +16,10 @@ OPENING = ("white", "dark", "band_axis", "wavelengths", "scale", "pixel_size")
 """The optional columns that `open_slide` takes."""
 HEADINGS = {name: (name.replace("_", ""),) for name in (*REQUIRED, "split", "batch", *OPENING)} | {
     "slide": ("slide", "slideid"),
-    "patient": ("patient", "patientid", "caseid"),
+    "patient": (
+        *(f"patient{ending}" for ending in ("", "id", "no", "nr", "number", "code")),
+        *("subjectid", "participantid", "mrn", "caseid"),
+    ),
 }
 """Each column's headings, the preferred one first: a patient may have several cases."""
 SEARCHED_ROWS = 100
@@ -95,6 +98,8 @@ def _check_nested(path: Path, cells: list[list[str]], start: int, used: int, oth
             patients[patient_key(row[other].strip())].setdefault(
                 patient_key(row[used].strip()), line
             )
+    if max(map(len, patients.values()), default=0) == len(set().union(*patients.values())) > 2:
+        return  # every patient has a case 1: the column only counts each one's cases
     if lines := next((list(own.values()) for own in patients.values() if len(own) > 1), None):
         first, second = cells[start][used], cells[start][other]
         raise InputError(

@@ -28,6 +28,10 @@ FIELD_SHARE = 0.25
 MOST_FOLDERS = 20_000
 SPECIM_FOLDERS = ("capture", "results", "metadata")
 
+MAPS = "maps.ome.tif"
+OUTPUT_FOLDERS = (("run.json", "splits.csv"), (MAPS,))
+"""The files that mark a folder as a run, and as a slide's results."""
+
 LeftOut = dict[Path, str]
 
 
@@ -43,11 +47,14 @@ def entries(folder: Path) -> list[Path]:
 
 
 def files_under(folder: Path) -> Iterator[Path]:
-    """At any depth, the shallowest first. A folder that links lead to twice is read once."""
+    """At any depth, the shallowest first. A folder that links lead to twice is read once.
+
+    A hidden folder is listed, not entered.
+    """
     waiting, seen = [folder], {folder.resolve()}
     for current in waiting:
         for path in entries(current):
-            if not path.is_dir():
+            if not path.is_dir() or path.name.startswith("."):
                 yield path
             elif path.resolve() not in seen and not folder.resolve().is_relative_to(path.resolve()):
                 seen.add(path.resolve())
@@ -114,12 +121,19 @@ def cubes_among(
 
 
 def _is_clutter(path: Path) -> bool:
-    """A hidden file counts only if it looks like a cube."""
+    """What is hidden counts only if it looks like a cube, or like a folder of them."""
+    if path.name.startswith(("._", ".partial-")) or path.name == "__MACOSX":
+        return True
     if path.name.startswith("."):
-        cube = path.suffix.lower() in (".hdr", *ARRAYS, *PICTURES)
-        return not cube or path.name.startswith(("._", ".partial-"))
-    return path.name == "__MACOSX" or (
-        path.is_dir() and any((path / own).exists() for own in ("run.json", "maps.ome.tif"))
+        files = path.glob("*") if path.is_dir() else [path]
+        return not any(file.suffix.lower() in (".hdr", *ARRAYS, *PICTURES) for file in files)
+    return (
+        path.is_dir()
+        and any(all((path / name).exists() for name in names) for names in OUTPUT_FOLDERS)
+        and not any(
+            file.suffix.lower() in (".hdr", *ARRAYS) and file.name != MAPS
+            for file in path.iterdir()
+        )
     )
 
 

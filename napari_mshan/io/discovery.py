@@ -23,7 +23,9 @@ Folders = Literal["slides", "classes"]
 """What a folder of loose cubes is: one slide, or a class in which each cube is a slide."""
 MOST_CLASSES = 12
 FIELD_NAME = re.compile(r"(field|fov|roi)[\W_]*\d", re.I)
-NUMBERED_CLASS = re.compile(r"((class|grade|type|stage|group|label|gleason)[\W_]*)?\d", re.I)
+NUMBERED_CLASS = re.compile(
+    r"((class|grade|g|type|stage|group|label|gleason)[\W_]*)?\d|\d[\W_]+[^\W\d]+", re.I
+)
 
 
 class UnclearFolders(InputError):
@@ -128,11 +130,14 @@ def _class_folders(
     """Which of some sibling folders are classes. The others are slides, or hold slides."""
     if sure:
         return set(bags) if unclear == "classes" else set()
+    # Each slide numbers its fields afresh. Numbers that run on across folders count slides.
+    names = [cube.name for fields in bags.values() for cube in fields or []]
+    afresh = sum(map(bool, bags.values())) == 1 or len(set(names)) < len(names)
     doubtful = {
         sub: fields or []
         for sub, fields in bags.items()
         if (NUMBERED_CLASS.fullmatch(sub.name) or not re.search(r"\d", sub.name))
-        and not (fields and all(FIELD_NAME.match(own.name) for own in fields))
+        and not (afresh and fields and all(FIELD_NAME.match(own.name) for own in fields))
     }
     if any(_class_named(sub.name) for sub in doubtful):
         return set(doubtful)

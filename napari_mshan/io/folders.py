@@ -6,6 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from napari_mshan.errors import InputError
 from napari_mshan.io.contents import LeftOut, cubes_among, files_under, home
 from napari_mshan.io.cube import Cube
@@ -68,7 +70,9 @@ def merge_twins(cubes: list[Cube]) -> list[Cube]:
 def _are_twins(raw: Cube, twin: Cube) -> bool:
     """Calibration may crop a cube, and then only the types of their values can be compared."""
     if sorted(raw.shape[1:]) != sorted(twin.shape[1:]):
-        return not raw.unit and (twin.dtype.kind == "f" or bool(twin.unit))
+        kept = np.divide(sorted(twin.shape[1:]), sorted(raw.shape[1:]))
+        cropped = kept.min() >= 0.5 and kept.max() <= 1
+        return bool(cropped and not raw.unit and (twin.dtype.kind == "f" or twin.unit))
     return same_tissue(raw, twin)
 
 

@@ -39,9 +39,10 @@ def hash_fields(fields: Sequence[Cube]) -> FieldHashes:
 def near_pairs(queries: np.ndarray, known: np.ndarray) -> np.ndarray:
     """(pair, 2): indices of `queries`, in any orientation, and of the `known` hashes near them.
 
+    A hash also matches its complement, which is that of the field as absorbance or a negative.
     Only hashes that agree in one of their 16-bit words are compared, so the time is nearly linear.
     """
-    asked = np.ascontiguousarray(queries).reshape(-1, BYTES).view(np.uint16)
+    asked = np.concatenate([queries, ~queries], axis=1).reshape(-1, BYTES).view(np.uint16)
     stored = np.ascontiguousarray(known).view(np.uint16)
     found = [np.empty((0, 2), int)]
     for word in range(stored.shape[1]):
@@ -56,7 +57,7 @@ def near_pairs(queries: np.ndarray, known: np.ndarray) -> np.ndarray:
                 np.arange(len(query)) + np.repeat(first - counts.cumsum() + counts, counts)
             ]
             near = np.bitwise_count(asked[query] ^ stored[match]).sum(axis=1) <= NEAR_BITS
-            found.append(np.c_[query[near] // 8, match[near]])
+            found.append(np.c_[query[near] // 16, match[near]])
     return np.unique(np.concatenate(found), axis=0)
 
 

@@ -9,17 +9,18 @@ from napari_mshan.errors import InputError
 
 POSITIVE = {
     "tumor", "tumoral", "malignant", "cancer", "cancerous", "carcinoma", "positive", "pos",
-    "abnormal", "disease", "diseased", "lesion", "case", "yes", "true", "1",
+    "abnormal", "disease", "diseased", "lesion", "case", "yes", "true", "1", "t",
 }  # fmt: skip
 HEALTHY = {"normal", "healthy"}
 NOT_MALIGNANT = {"benign", "paracancerous", "adjacent"}
 """Normal beside a tumour, but classes of their own beside healthy tissue."""
-NORMAL = {*HEALTHY, *NOT_MALIGNANT, "negative", "neg", "control", "no", "false", "0"}
+NORMAL = {*HEALTHY, *NOT_MALIGNANT, "negative", "neg", "control", "no", "false", "0", "n", "norm"}
 PLACEHOLDER = re.compile(
     r"[\W_]*|.*\?.*|#.*[!a]|[<(\[]?(n[./ ]?[ad]\.?|nan|null|none|nil|unk|unknown|unsure|unclear|"
     r"uncertain|undefined|unspecified|unlabell?ed|unassigned|missing|empty|pending|deferred|"
     r"excluded?|t\.?b\.?[acd]\.?|to ?do|xx+|anon(ymous|ymi[sz]ed)?|no[ _-]?(data|id|label)|"
-    r"not[ _-]?(applicable|available|known|given|recorded|stated|sure))[>)\]]?"
+    r"no[ _-]?(diagnosis|tissue)|blank|redacted|withheld|n/k|not[ _-]?(applicable|available|known|"
+    r"given|provided|recorded|stated|sure|done|assessed|determined))[>)\]]?( \(.*\)| patient)?"
 )
 SHORTEST_MISSPELT = 5
 """Shorter words that differ in one letter, such as LSIL and HSIL, are different classes."""
@@ -33,7 +34,7 @@ def is_placeholder(cell: str) -> bool:
 def class_key(label: str) -> str:
     """What the spellings of one class share, whatever their case, spacing and kind of English."""
     text = unicodedata.normalize("NFKC", label).casefold().replace("_", " ")
-    text = re.sub(r"(?<=\w) (tissue|slide)$", "", text)
+    text = re.sub(r"(?<=\w) (tissue|slide|cells|found|seen|present)$", "", text.rstrip(",;*"))
     text = re.sub(r"(?<=[a-z]{3})our", "or", re.sub(r"[ao]e(?=[a-z]{2})", "e", text))
     return re.sub(r"(?<=[^\W\d])[ -]+(?=\w)", "", text)
 
@@ -57,13 +58,21 @@ def same_finding(label: str, call: str, classes: Sequence[str]) -> bool:
     return alike == [call]
 
 
-def split_classes(labels: Sequence[str]) -> Iterator[tuple[str, str]]:
-    """Pairs of labels that may be one class: usual words for one thing, or one typing error."""
+def split_classes(labels: Sequence[str], normal: str | None = None) -> Iterator[tuple[str, str]]:
+    """Pairs of labels that may be one class: usual words for one thing, or one typing error.
+
+    Beside a class that the user has named as `normal`, benign tissue is a class of its own.
+    """
+    healthy = HEALTHY | {class_key(normal or "")}
     for one, other in combinations(sorted(set(labels)), 2):
         keys = {class_key(one), class_key(other)}
-        graded = keys & NOT_MALIGNANT and keys <= HEALTHY | NOT_MALIGNANT
+        graded = keys & NOT_MALIGNANT and keys <= healthy | NOT_MALIGNANT
         synonyms = meaning(one) and meaning(one) == meaning(other) and not graded
-        if synonyms or _misspelt(one, other):
+        qualified = any(
+            a.casefold() in HEALTHY and b.casefold().startswith(f"{a.casefold()} ")
+            for a, b in ((one, other), (other, one))
+        )
+        if synonyms or qualified or _misspelt(one, other):
             yield one, other
 
 

@@ -15,7 +15,10 @@ def patient_key(patient: str) -> str:
     """
     text = unicodedata.normalize("NFKC", patient).casefold().lstrip("'")
     text = re.sub(r"^(\d+)[.,]0$|^(\d+)[.,]00$", r"\1\2", text)
-    parts = re.split(r"[\s_./\u2010-\u2015-]+", text)
+    text = "".join(char for char in text if unicodedata.category(char) != "Cf")  # invisible
+    if re.fullmatch(r"[1-9]\d{0,2}([.,]\d{3})+", text):  # thousands
+        return re.sub(r"\D", "", text)
+    parts = re.split(r"[\s_./#:;,*\u2010-\u2015-]+", text)
     return re.sub(r"(?<!\d)-|-(?!\d)", "", "-".join(parts))
 
 

@@ -34,7 +34,10 @@ def detail(picture: np.ndarray, offset: float = 0.0) -> np.ndarray:
     They cancel a gain, smooth vignetting and a line scanner's stripes. `offset` is added first, so
     that the noise of a dark frame does not pass for contrast.
     """
-    brightness = picture.mean(axis=0).clip(0)
+    brightness = picture.mean(axis=0)
+    if brightness.mean() < brightness.std() and brightness.min() < 0 and not offset:  # centred
+        brightness = brightness - brightness.min() + 4 * brightness.std()
+    brightness = brightness.clip(0)
     logarithm = np.log(brightness + max(offset, 0.01 * brightness.mean(), 1e-30))
     return np.diff(np.diff(logarithm, axis=0), axis=1) / 2
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from napari_mshan.evaluation.confounds import batch_warning, illumination, lamp_warning
+from napari_mshan.evaluation.confounds import SHORTCUT, batch_warning, illumination, lamp_warning
 from napari_mshan.evaluation.discrimination import model_cautions, pairs_of
 from napari_mshan.evaluation.predictions import Predictions
 from napari_mshan.models.preprocessor import Preprocessor
@@ -26,6 +26,7 @@ def model_warnings(
         *_few_patients(context, outcome.builder.train),
         *model_cautions(cohort.classes, validation, main.pairs, main.kind),
         *_seen_by_parent(context, held_out),
+        *_inherited(context),
     ]
 
 
@@ -58,6 +59,12 @@ def _few_patients(context: RunContext, train: np.ndarray) -> list[str]:
         f"The model was trained on too few patients ({', '.join(scarce)}) to have seen how they "
         "vary. Do not rely on its calls."
     ] * bool(scarce)
+
+
+def _inherited(context: RunContext) -> list[str]:
+    """A shortcut that the starting model learnt may survive fine-tuning."""
+    warnings = context.parent.card.warnings if context.parent else []
+    return [f"Of the model that it started from: {text}" for text in warnings if SHORTCUT in text]
 
 
 def _seen_by_parent(context: RunContext, held_out: np.ndarray) -> list[str]:

@@ -96,7 +96,7 @@ def prepare(table: StrPath, settings: Settings, progress: Progress = silent) -> 
         except InputError as error:
             problems.append(f"row {row.line}: {error}")
     classes = []
-    if unclear := cohort.label_problems((settings.cohort.positive, settings.cohort.normal)):
+    if unclear := cohort.label_problems(settings.cohort.positive, settings.cohort.normal):
         problems += unclear
     else:
         try:

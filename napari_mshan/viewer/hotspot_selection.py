@@ -14,7 +14,7 @@ from napari_mshan.progress import Progress, with_progress
 from napari_mshan.review.overview import frame, thumbnail
 from napari_mshan.spectra.display import Display
 from napari_mshan.viewer import layers
-from napari_mshan.viewer.canvas import Canvas
+from napari_mshan.viewer.layer_manager import LayerManager
 
 if TYPE_CHECKING:
     from napari_mshan.diagnosis.result import Result
@@ -26,8 +26,8 @@ class HotspotSelection:
     changed = Signal()
     moved = Signal(int)
 
-    def __init__(self, canvas: Canvas) -> None:
-        self.canvas = canvas
+    def __init__(self, layer_manager: LayerManager) -> None:
+        self.layer_manager = layer_manager
         self.spots: list[Hotspot] = []
         self.total, self.index, self.percent = 0, -1, 50
         self._shown: tuple[Result, Display] | None = None
@@ -43,7 +43,7 @@ class HotspotSelection:
     def clear(self, *, remove_layer: bool = True) -> None:
         self.spots, self.total, self._shown = [], 0, None
         if remove_layer:
-            self.canvas.release(self.canvas.layers(layers.OUTLINES))
+            self.layer_manager.release(self.layer_manager.layers(layers.OUTLINES))
         self.changed.emit()
 
     def set_threshold(self, percent: int) -> None:
@@ -55,10 +55,10 @@ class HotspotSelection:
         self.spots, self.total = found[:MOST_SHOWN], len(found)
         rings = [ring for spot in self.spots for ring in spot.outline]
         outlines = layers.outline_layer(display, rings)
-        if existing := self.canvas.layers(layers.OUTLINES):
+        if existing := self.layer_manager.layers(layers.OUTLINES):
             existing[0].data = outlines[0]
         elif rings:
-            self.canvas.add(outlines)
+            self.layer_manager.add(outlines)
         self.changed.emit()
 
     def step(self, by: int) -> None:
@@ -68,7 +68,7 @@ class HotspotSelection:
     def visit(self, index: int) -> None:
         if self._shown and 0 <= index < len(self.spots):
             self.index = index
-            self.canvas.fly_to(*frame(self._shown[0].slide, self.spots[index], least=200))
+            self.layer_manager.fly_to(*frame(self._shown[0].slide, self.spots[index], least=200))
             self.moved.emit(index)
 
     def names(self) -> list[str]:
@@ -78,7 +78,7 @@ class HotspotSelection:
 
     def thumbnails(self, side: int) -> Callable[[Progress], list[np.ndarray]]:
         """A job for the background, since a large slide's picture is read from its files."""
-        spots, shown, colour = self.spots, self._shown, self.canvas.layers(layers.COLOUR)
+        spots, shown, colour = self.spots, self._shown, self.layer_manager.layers(layers.COLOUR)
         if not (shown and colour):
             return lambda _: []
         slide, rgb = shown[0].slide, colour[0].metadata["image"]

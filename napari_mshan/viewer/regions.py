@@ -10,7 +10,7 @@ from scipy import ndimage
 from skimage.draw import polygon2mask
 
 from napari_mshan.viewer import layers
-from napari_mshan.viewer.canvas import Canvas
+from napari_mshan.viewer.layer_manager import LayerManager
 
 MOST = 8
 
@@ -21,46 +21,48 @@ class Region(NamedTuple):
     """Made off the GUI thread, from a copy of the drawing."""
 
 
-def drawings(canvas: Canvas) -> list[Layer]:
+def drawings(layer_manager: LayerManager) -> list[Layer]:
     kinds = (Points, Shapes, Labels)
     return [
         own
-        for own in canvas.viewer.layers
+        for own in layer_manager.viewer.layers
         if isinstance(own, kinds) and own.metadata.get("role") != layers.NAMES
     ]
 
 
-def pinned_points(canvas: Canvas) -> list[np.ndarray]:
+def pinned_points(layer_manager: LayerManager) -> list[np.ndarray]:
     """The latest few."""
-    own = (layer for layer in drawings(canvas) if isinstance(layer, Points))
+    own = (layer for layer in drawings(layer_manager) if isinstance(layer, Points))
     return [
-        canvas.to_mosaic(layer.data_to_world(point))
+        layer_manager.to_mosaic(layer.data_to_world(point))
         for layer in own
         for point in layer.data[-MOST:]
     ][-MOST:]
 
 
-def drawn_regions(canvas: Canvas, shape: tuple[int, int]) -> list[Region]:
+def drawn_regions(layer_manager: LayerManager, shape: tuple[int, int]) -> list[Region]:
     found = []
-    for layer in drawings(canvas):
+    for layer in drawings(layer_manager):
         if isinstance(layer, Shapes):
             for number, (kind, points) in enumerate(
                 zip(layer.shape_type, layer.data, strict=True), 1
             ):
                 if kind in ("rectangle", "polygon", "ellipse"):
-                    corners = canvas.to_mosaic([layer.data_to_world(point) for point in points])
+                    corners = layer_manager.to_mosaic(
+                        [layer.data_to_world(point) for point in points]
+                    )
                     outline = _ellipse(corners) if kind == "ellipse" else corners
                     found.append(
                         Region(f"{layer.name} {number}", partial(polygon2mask, shape, outline))
                     )
         elif isinstance(layer, Labels) and not layer.multiscale:
             # A layer made over the band stack has a plane for each band: take the one in view.
-            place = np.round(layer.world_to_data(canvas.viewer.dims.point)).astype(int)[:-2]
+            place = np.round(layer.world_to_data(layer_manager.viewer.dims.point)).astype(int)[:-2]
             plane = np.array(
                 layer.data[tuple(np.clip(place, 0, np.array(layer.data.shape[:-2], int) - 1))]
             )
             origin, *units = (
-                canvas.to_mosaic(layer.data_to_world((*place, *p)))
+                layer_manager.to_mosaic(layer.data_to_world((*place, *p)))
                 for p in ((0, 0), (1, 0), (0, 1))
             )
             inverse = np.linalg.inv(np.transpose(np.subtract(units, origin)))

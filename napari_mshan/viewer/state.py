@@ -15,9 +15,9 @@ from napari_mshan.progress import Progress
 from napari_mshan.runs import BUNDLED
 from napari_mshan.spectra.display import Display
 from napari_mshan.viewer import layers
-from napari_mshan.viewer.canvas import Canvas
 from napari_mshan.viewer.diagnosing import explain, run_diagnosis
 from napari_mshan.viewer.hotspot_selection import HotspotSelection
+from napari_mshan.viewer.layer_manager import LayerManager
 from napari_mshan.viewer.layers import LayerData
 
 if TYPE_CHECKING:
@@ -52,8 +52,8 @@ class ViewerState:
     model_changed = Signal()
 
     def __init__(self, viewer: ViewerModel, new_runner: Callable[[], Runner]) -> None:
-        self.viewer, self.canvas = viewer, Canvas(viewer)
-        self.hotspots = HotspotSelection(self.canvas)
+        self.viewer, self.layer_manager = viewer, LayerManager(viewer)
+        self.hotspots = HotspotSelection(self.layer_manager)
         self.opener, self.diagnoser, self.loader = new_runner(), new_runner(), new_runner()
         """They open a slide, diagnose it, and fetch its result from the worklist."""
         self.display: Display | None = None
@@ -77,7 +77,7 @@ class ViewerState:
         viewer.layers.events.inserted.connect(self._on_inserted)
         viewer.layers.events.removed.connect(self._on_removed)
         viewer.dims.events.current_step.connect(self._on_step)
-        if earlier := [own for own in self.canvas.layers() if own.metadata.get("last")]:
+        if earlier := [own for own in self.layer_manager.layers() if own.metadata.get("last")]:
             self._adopt(earlier[-1].metadata["display"])
 
     def open(
@@ -94,7 +94,7 @@ class ViewerState:
 
         def show(found: list[LayerData]) -> Iterator[None]:
             self._adopt(None)
-            yield from self.canvas.show_slide(found)
+            yield from self.layer_manager.show_slide(found)
             if (display := found[0][1]["metadata"]["display"]) is not self.display:
                 self._adopt(display)
             if then:
@@ -173,13 +173,13 @@ class ViewerState:
         if result and (self.hidden or not self._is_current(result.slide)):
             return
         self.hotspots.clear()
-        self.canvas.release(self.canvas.layers(*layers.OVERLAYS))
+        self.layer_manager.release(self.layer_manager.layers(*layers.OVERLAYS))
         self.result = result
         if result and not self._hides:
             self.seen.add(result.slide.fingerprint)
-        self.canvas.caption(self.slide, bool(result and result.model.card.simulated))
+        self.layer_manager.caption(self.slide, bool(result and result.model.card.simulated))
         for data in overlays:
-            layer = self.canvas.add(data)
+            layer = self.layer_manager.add(data)
             yield
             layer.colorbar.visible = layer.metadata["role"] != layers.DISAGREEMENT
             yield
@@ -196,7 +196,7 @@ class ViewerState:
     @property
     def explained(self) -> bool:
         """Whether the result's overlays are in the viewer."""
-        return bool(self.canvas.layers(layers.EVIDENCE))
+        return bool(self.layer_manager.layers(layers.EVIDENCE))
 
     def set_pixel_size(self, micrometres: float | None) -> None:
         """The size bears on the call, so the result goes. It also sets a scan's tiles."""
@@ -209,7 +209,7 @@ class ViewerState:
                 if v is not None
             }
             self.slide = replace(self.slide, pixel_size=micrometres, options=options)
-            self.canvas.set_scale(micrometres)
+            self.layer_manager.set_scale(micrometres)
             self._announce_slide()
 
     def use_model(self, source: str | None, *, again: bool = False) -> None:
@@ -224,7 +224,7 @@ class ViewerState:
             self.model_changed.emit()
 
     def show_band(self, band: int) -> None:
-        for layer in self.canvas.layers(layers.BANDS):
+        for layer in self.layer_manager.layers(layers.BANDS):
             self.viewer.dims.set_point(self.viewer.dims.ndim - 3, band)
             layer.visible = True
 
@@ -232,7 +232,7 @@ class ViewerState:
         if self.display:
             display, band = self.display, self.band
             options = {"name": display.label(band), "contrast_limits": display.limits(band)}
-            self.canvas.add_picture(
+            self.layer_manager.add_picture(
                 layers.image_layer(display, layers.DERIVED, display.bands[band], **options)
             )
 
@@ -246,28 +246,28 @@ class ViewerState:
             self._adopt(tag["display"])
 
     def _on_removed(self) -> None:
-        if self.display and not self.canvas.layers(layers.COLOUR, layers.BANDS):
+        if self.display and not self.layer_manager.layers(layers.COLOUR, layers.BANDS):
             # napari may be emptying the list, so the slide's other layers are left to it.
             self.display = self.slide = self.result = None
             self.hotspots.clear(remove_layer=False)
-            self.canvas.caption(None)
+            self.layer_manager.caption(None)
             self._cancel_results()
             self.slide_changed.emit()
             self.result_changed.emit()
 
     def _adopt(self, display: Display | None) -> None:
         self.display = self.slide = None
-        self.canvas.keep_only(display)
+        self.layer_manager.keep_only(display)
         if display:
-            for layer in self.canvas.layers(layers.BANDS):
+            for layer in self.layer_manager.layers(layers.BANDS):
                 self.band = display.default_rgb[1]
                 self.viewer.dims.set_point(self.viewer.dims.ndim - 3, self.band)
                 # napari sizes the slider's label only when the axes are laid out anew.
-                self.canvas.label_slider(layer, display.label(display.count - 1))
+                self.layer_manager.label_slider(layer, display.label(display.count - 1))
                 self.viewer.dims.events.order(value=self.viewer.dims.order)
-                self.canvas.label_slider(layer, display.label(self.band))
+                self.layer_manager.label_slider(layer, display.label(self.band))
             self.display, self.slide = display, display.slide
-            self.canvas.set_scale(display.slide.pixel_size)
+            self.layer_manager.set_scale(display.slide.pixel_size)
         self._announce_slide()
 
     def _announce_slide(self) -> None:
@@ -283,10 +283,10 @@ class ViewerState:
     def _tidy(self, *_: object) -> None:
         """Once no job is left to fill them, unused layers go."""
         if not (self.opener.busy or self.diagnoser.busy or self.loader.busy):
-            self.canvas.remove_unused()
+            self.layer_manager.remove_unused()
 
     def _on_step(self) -> None:
-        for layer in self.canvas.layers(layers.BANDS):
+        for layer in self.layer_manager.layers(layers.BANDS):
             if (
                 self.display
                 and (band := min(max(round(self.viewer.dims.point[-3]), 0), self.display.count - 1))
@@ -296,5 +296,5 @@ class ViewerState:
                 layer.contrast_limits = layer.contrast_limits_range = self.display.limits(band)
                 if not layer.visible:  # or the slider would seem to do nothing
                     layer.visible = True
-                self.canvas.label_slider(layer, self.display.label(band))
+                self.layer_manager.label_slider(layer, self.display.label(band))
                 self.band_changed.emit()

@@ -61,3 +61,8 @@ def test_batch_warning_needs_the_label_to_follow_the_batch(batches, labels, warn
     pairs = enumerate(zip(batches, labels, strict=True))
     rows = [Row(n, "s", str(n), label, batch=batch) for n, (batch, label) in pairs]
     assert bool(batch_warning(rows * 20)) == warned  # more slides of the same patients add nothing
+
+
+def test_no_call_on_a_normal_slide_lowers_f1():
+    labels, calls = np.array([0, 0, 1, 1]), np.array([0, -1, 1, 1])
+    assert call_metrics(labels, calls, 2, np.arange(4))["f1"]["value"] == pytest.approx(0.8)

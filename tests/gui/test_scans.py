@@ -17,7 +17,7 @@ def test_evidence_is_drawn_on_the_tumour_at_two_levels(qtbot, viewer, dock, larg
     evidence, levels = viewer.layers["Evidence"], []
     corner, size = np.array([5, 7]) * 224, np.array([1, 2]) * 224
     for margin in (100, 1500):
-        dock.state.canvas.fly_to(corner - margin, size + 2 * margin)
+        dock.state.layer_manager.fly_to(corner - margin, size + 2 * margin)
         pictures = []
         for evidence.visible in (False, True):
             viewer.screenshot(flash=False)  # the level is chosen while drawing

@@ -10,6 +10,7 @@ from napari_mshan import InputError
 from napari_mshan.io.cohort import read_cohort
 from napari_mshan.io.discovery import draft_cohort
 from napari_mshan.io.labels import order_classes
+from napari_mshan.io.patients import patient_key
 from napari_mshan.io.tables import read_table, write_table
 from tests.making import rewrite
 
@@ -106,7 +107,12 @@ NAME = st.text('abc019 ,;"é乳', min_size=1, max_size=6).map(str.strip).filter(
 
 
 @given(
-    st.lists(st.tuples(NAME, NAME, st.sampled_from(["0", "1"])), min_size=1, max_size=5),
+    st.lists(
+        st.tuples(NAME, NAME, st.sampled_from(["0", "1"])),
+        min_size=1,
+        max_size=5,
+        unique_by=lambda row: patient_key(row[1]),  # two spellings of one patient become one
+    ),
     st.sampled_from(",;\t"),
 )
 def test_any_names_survive(tmp_path, rows, mark):

@@ -43,7 +43,22 @@ def test_training_prints_the_normal_class_and_a_call_names_an_unusual_one(split_
     assert "No carcinoma found in the 2 fields imaged: called lymphoma" in calls
 
 
-@pytest.mark.parametrize("text", ["n/a", "?", "N.A.", "-", "unknown", "#N/A", "TBD", "nan", "None"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "n/a",
+        "?",
+        "N.A.",
+        "-",
+        "unknown",
+        "#N/A",
+        "TBD",
+        "nan",
+        "None",
+        "(blank)",
+        "N/A (no tissue)",
+    ],
+)
 @pytest.mark.parametrize(("column", "name"), [(1, "patient"), (2, "label")])
 def test_placeholders_are_refused_by_row(cohort, tmp_path, text, column, name):
     table = relabelled(cohort, tmp_path, cells={(3, column): text, (8, column): text})
@@ -61,14 +76,17 @@ def test_na_is_a_name_until_it_holds_more_slides_than_anyone(cohort, tmp_path):
     assert "names nobody" in problems(2, 5, 9)[0]
 
 
-@pytest.mark.parametrize("spelling", ["tumor", "Tumour tissue", " TUMOR."])
+@pytest.mark.parametrize(
+    "spelling", ["tumor", "Tumour tissue", " TUMOR.", "tumour*", "tumour cells"]
+)
 def test_spellings_of_one_class_are_merged(cohort, tmp_path, spelling):
     table = relabelled(cohort, tmp_path, cells={(3, 2): spelling, (5, 2): spelling})
     assert "normal: 6, tumour: 6" in invoke("cohort", table).stdout
 
 
 @pytest.mark.parametrize(
-    "word", ["tumuor", "tumours", "cancer", "1", "healthy", "nomral", "tumour?"]
+    "word",
+    ["tumuor", "tumours", "cancer", "1", "healthy", "nomral", "tumour?", "T", "normal breast"],
 )
 def test_what_may_be_one_class_is_refused_by_row(cohort, tmp_path, word):
     with pytest.raises(InputError, match="row 5: the label"):
@@ -101,7 +119,9 @@ def test_real_classes_stay_apart(cohort, tmp_path, classes):
     [
         ("P 001", "P001", True),
         ("p-001", "P_001", True),
+        ("P#001", "P\u200e001,", True),
         ("1.0", "1", True),
+        ("1,234", "1234", True),
         ("'007", "007", True),
         ("007", "7", False),
         ("1-11", "11-1", False),
@@ -134,6 +154,18 @@ def test_the_patient_column_outranks_the_case_column(tmp_path, header):
     assert "not 'case_id'" in cohort.notes[0]
     with pytest.raises(InputError, match="row 2 and row 3 share their case_id"):
         table(("P1", "C1"), ("P2", "C1"))
+
+
+def test_a_patient_number_outranks_cases_that_are_counted_for_each_patient(tmp_path):
+    rows = [(n, "normal", n % 2 + 1, f"P{n // 2}") for n in range(6)]
+    table = write_rows(tmp_path / "t.csv", rows, ("slide", "label", "case_id", "Patient No."))
+    assert [row.patient for row in read_cohort(table).rows] == [row[3] for row in rows]
+
+
+def test_benign_is_a_class_beside_a_named_normal_class(cohort, tmp_path):
+    table = relabelled(cohort, tmp_path, "control", cells={(n, 2): "benign" for n in (3, 7, 11)})
+    assert "may mean the same" in invoke("cohort", table).stderr
+    assert "benign: 3" in invoke("cohort", table, "--normal", "control").stdout
 
 
 def test_a_second_sheet_is_never_passed_over_in_silence(tmp_path):

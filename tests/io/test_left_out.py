@@ -9,6 +9,8 @@ from PIL import Image
 
 from napari_mshan import InputError, diagnose, open_cube, open_slide
 from napari_mshan.io.cohort import read_cohort
+from napari_mshan.io.folders import find_fields
+from napari_mshan.io.read_options import ReadOptions
 from napari_mshan.spectra.calibration import calibrated
 from tests.making import invoke, write_cube
 from tests.scans import stained_tile
@@ -103,6 +105,25 @@ def test_a_field_in_any_subfolder_is_asked_about(slide, nest, folder):
         open_slide(slide)
 
 
+@pytest.mark.parametrize("file", ["run.json", "maps.ome.tif"])
+def test_a_folder_of_fields_is_not_taken_for_our_output(slide, nest, file):
+    add(slide / "more/field05", nest)
+    (slide / "more" / file).write_text("{}")
+    with pytest.raises(InputError, match="more"):
+        open_slide(slide)
+
+
+def test_a_hidden_folder_of_cubes_is_named(slide, nest):
+    add(slide / ".old/field05", nest)
+    assert ".old" in " ".join(open_slide(slide).notes)
+
+
+def test_a_much_smaller_namesake_is_no_calibrated_twin(tmp_path, nest):
+    raw = write_cube(tmp_path / "s/a", np.array(nest.data), nest.wavelengths)
+    write_cube(raw.with_name("a_rad"), np.float32(nest.data[:, :30, :30]), nest.wavelengths)
+    assert len(find_fields(raw.parent, ReadOptions()).fields) == 2
+
+
 def test_fields_in_folders_at_two_depths_are_asked_about(nest, tmp_path):
     for folder in ("roi1", "roi2/again"):
         add(tmp_path / folder / "raw", nest)
@@ -179,6 +200,12 @@ def test_a_folder_of_loose_cubes_for_each_class(normal, tmp_path, classes):
         assert set(drafted(tmp_path, "--folders=slides")[0]) == set(classes)
         (tmp_path / "cohort.csv").unlink()
     assert drafted(tmp_path, *["--folders=classes"] * ("normal" not in classes))[0] == expected
+
+
+def test_regions_numbered_across_class_folders_are_slides(normal, tmp_path):
+    for number, field in enumerate(open_slide(normal).fields):
+        add(tmp_path / ("normal", "tumour")[number // 2] / f"ROI_{number}", field)
+    assert list(drafted(tmp_path)[0].values()) == ["normal", "normal", "tumour", "tumour"]
 
 
 def test_loose_pictures_in_class_folders_are_slides(tmp_path):

@@ -41,6 +41,11 @@ def test_a_warning_travels_in_the_model_file(confounded, run, cohort, tumour, tm
     assert [warning in text for text in texts] == [True] * len(texts)
 
 
+def test_a_confound_is_inherited_by_fine_tuning(confounded, split_cohort, tmp_path):
+    child = train(split_cohort, tmp_path, start_from=confounded.model, epochs=1)
+    assert "started from: The label follows the batch" in " ".join(load_model(child).card.warnings)
+
+
 def test_a_sound_model_has_no_warning(run, tumour):
     assert diagnose(tumour, run).notes == [DEMONSTRATION]
 

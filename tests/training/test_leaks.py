@@ -63,6 +63,16 @@ def test_a_probable_copy_leaves_the_figures_or_stays_with_its_original(split_coh
         assert splits[20]["split"] == splits[1]["split"]
 
 
+@pytest.mark.parametrize(
+    "values", [lambda v: -np.log(v.clip(1) / 10000), lambda v: (v - v.mean()) / v.std()]
+)
+def test_a_slide_is_recognised_as_absorbance_or_standardised(tumour, tmp_path, values):
+    copy = rewrite(tumour, tmp_path, lambda v: values(v).astype("<f4"), reflectance_scale_factor=1)
+    pairs = near_pairs(open_slide(copy).hashes.values, open_slide(tumour).hashes.values[:, 0])
+    assert len(pairs) >= 3
+    assert (pairs[:, 0] == pairs[:, 1]).all()
+
+
 def stop_after_splitting(stage, done, total):
     if stage == "Sampling spectra":
         raise KeyboardInterrupt

@@ -83,3 +83,11 @@ def test_a_replaced_starting_model_is_noticed(run, study, tmp_path):
     shutil.copy(run.model, parent)
     with pytest.raises(InputError, match=r"parent\.safetensors, changed"):
         train(table, tmp_path / "run", resume=True)
+
+
+def test_a_finished_run_notices_a_replaced_starting_model(run, study, tmp_path):
+    table, parent = study[0](), shutil.copy(BUNDLED["mshan"], tmp_path / "parent.safetensors")
+    train(table, tmp_path / "run", start_from=parent, epochs=1)
+    shutil.copy(run.model, parent)
+    with pytest.raises(InputError, match=r"parent\.safetensors, changed"):
+        train(table, tmp_path / "run", resume=True)

@@ -29,7 +29,7 @@ REFRESHED = ("name", "metadata", "features", "edge_width", "contrast_limits")
 """The layer options that differ between slides."""
 
 
-class Canvas:
+class LayerManager:
     discarded = Signal()
     """Layers were removed, and their memory waits for the garbage collector."""
 
