@@ -69,7 +69,7 @@ CASES = {
 
 def scores(model, folder, planted, count):
     """Band AUC and pixel AUC, each the mean over tumour test slides."""
-    found = []
+    aucs = []
     for index in range(SLIDES - 1, TRAIN + VAL, -2)[:count]:
         result = diagnose(folder / f"slide{index:03}", model)
         nests = np.load(folder / f"truth/slide{index:03}.npz")["nests"]
@@ -77,8 +77,8 @@ def scores(model, folder, planted, count):
         pixels = roc_auc_score(
             nests[holding].ravel(), np.array(result.evidence_maps)[holding].ravel()
         )
-        found.append((roc_auc_score(planted, result.band_attention), pixels))
-    return np.mean(found, axis=0)
+        aucs.append((roc_auc_score(planted, result.band_attention), pixels))
+    return np.mean(aucs, axis=0)
 
 
 def untrained(model, seed):
@@ -102,7 +102,7 @@ def main(arch, cases, seed):
             )
             trained = scores(model, folder, planted, None)
             random = np.mean(
-                [scores(untrained(model, own), folder, planted, 3) for own in range(20)], axis=0
+                [scores(untrained(model, seed), folder, planted, 3) for seed in range(20)], axis=0
             )
         print(
             f"{arch}, {name}: bands {trained[0]:.3f}, pixels {trained[1]:.3f}; random weights "

@@ -23,9 +23,8 @@ def interleaves(field, scratch):
         for number in range(4):
             values.tofile(folder / f"{number}.raw")
             (folder / f"{number}.hdr").write_text(header.replace("= bil", f"= {interleave}"))
-        print(
-            f"{interleave}: {best_of(lambda own=folder: diagnose(own, model)):.2f} s for 4 fields"
-        )
+        seconds = best_of(lambda source=folder: diagnose(source, model))
+        print(f"{interleave}: {seconds:.2f} s for 4 fields")
 
 
 def five_gigabytes(field, scratch):

@@ -24,20 +24,20 @@ def best_of(job, repeats=3):
 @contextmanager
 def watched():
     """Yields `.seconds` and `.gigabytes`: the process's peak memory beyond its mapped files."""
-    found, done, process = SimpleNamespace(gigabytes=0.0), threading.Event(), psutil.Process()
+    peak, done, process = SimpleNamespace(gigabytes=0.0), threading.Event(), psutil.Process()
 
     def watch():
         while not done.wait(0.005):
             memory = process.memory_info()
-            own = memory.rss - getattr(memory, "shared", 0)
-            found.gigabytes = max(found.gigabytes, own / 1e9)
+            private = memory.rss - getattr(memory, "shared", 0)
+            peak.gigabytes = max(peak.gigabytes, private / 1e9)
 
     thread, start = threading.Thread(target=watch), time.perf_counter()
     thread.start()
     try:
-        yield found
+        yield peak
     finally:
-        found.seconds = time.perf_counter() - start
+        peak.seconds = time.perf_counter() - start
         done.set()
         thread.join()
 

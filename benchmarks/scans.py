@@ -14,7 +14,7 @@ import numpy as np
 import openslide
 import torch
 
-from benchmarks.make_cohort import dealt
+from benchmarks.make_cohort import paired_bags
 from benchmarks.measuring import show, watched
 from napari_mshan import diagnose, load_model, open_slide, train
 from napari_mshan.evaluation.formatting import shown
@@ -23,7 +23,7 @@ from tests.scans import TILE, assembled, write_scan
 
 
 def bags(seed):
-    return dealt("colorectal_tiles.zip", "tumour", 12, 0.25, np.random.default_rng(seed))
+    return paired_bags("colorectal_tiles.zip", "tumour", 12, 0.25, np.random.default_rng(seed))
 
 
 def accuracy(folder):
@@ -44,16 +44,16 @@ def accuracy(folder):
     seconds = time.perf_counter() - start
     figures = run.read_metrics()["figures"]
     model = load_model(run)
-    found = []
+    outcomes = []
     for name, labels in truth.items():
         result = diagnose(folder / name, model)
         for tile, score in zip(result.slide.fields, result.field_scores, strict=True):
-            found.append((name, labels[tile.origin[0] // TILE, tile.origin[1] // TILE], score))
-    owners, positive, scores = map(np.array, zip(*found, strict=True))
+            outcomes.append((name, labels[tile.origin[0] // TILE, tile.origin[1] // TILE], score))
+    owners, positive, scores = map(np.array, zip(*outcomes, strict=True))
     tiles = auc_estimate(positive, scores, owners)
     print(
         f"{figures['slides']} assembled test slides: slide AUC {shown(figures['auc'])}, tile AUC "
-        f"{shown(tiles)}; {len(found)} of {12 * len(truth)} tiles found; {figures['refused']} "
+        f"{shown(tiles)}; {len(outcomes)} of {12 * len(truth)} tiles found; {figures['refused']} "
         f"refused and {figures['close']} close; {seconds:.0f} s"
     )
 

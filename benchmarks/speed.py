@@ -63,7 +63,9 @@ def diagnosis(slide, device):
         model = load_model(name)
 
         def run(path=slide, model=model):
-            return sum(own.size for own in diagnose(path, model, device=device).attention_maps)
+            return sum(
+                attention.size for attention in diagnose(path, model, device=device).attention_maps
+            )
 
         with watched() as cost:
             run()
@@ -80,7 +82,10 @@ def diagnosis(slide, device):
         )
         show(f"{name}: band attention, hotspots and evidence maps", explaining)
         words = ("napari_mshan", "diagnose", slide, "--model", name, "--device", device)
-        show(f"{name}: `mshan diagnose`, with start-up", best_of(lambda own=words: python(*own), 2))
+        show(
+            f"{name}: `mshan diagnose`, with start-up",
+            best_of(lambda arguments=words: python(*arguments), 2),
+        )
     if device == "cuda":
         print(f"Peak GPU memory: {torch.cuda.max_memory_allocated() / 1e9:.2f} GB")
 
@@ -101,7 +106,10 @@ def training(folder, slide, device, slides):
 
 def commands(slide):
     for words in (["--help"], ["info", slide]):
-        show(f"`mshan {words[0]}`", best_of(lambda own=words: python("napari_mshan", *own)))
+        show(
+            f"`mshan {words[0]}`",
+            best_of(lambda arguments=words: python("napari_mshan", *arguments)),
+        )
 
 
 if __name__ == "__main__":

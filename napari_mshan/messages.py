@@ -16,7 +16,7 @@ UNVALIDATED = (
 
 
 def percent(probability: float) -> str:
-    """No cohort can vouch for 0% or 100%."""
+    """No cohort can support a probability of 0% or 100%."""
     return (
         "under 1%"
         if probability < 0.01
@@ -27,10 +27,10 @@ def percent(probability: float) -> str:
 
 
 def sensitivity_caution(asked: float, attained: float) -> list[str]:
-    """What a negative call can vouch for, where that is less than was asked."""
+    """The sensitivity that a negative call has, where that is less than was asked."""
     return [
-        f"Too few held-out patients had disease to vouch for the sensitivity of {100 * asked:g}% "
-        f"that was asked: they vouch for {rounded_down(attained)}."
+        f"Too few held-out patients had disease to support the sensitivity of {100 * asked:g}% "
+        f"that was asked: they support {rounded_down(attained)}."
     ] * (attained < asked - 1e-9)
 
 

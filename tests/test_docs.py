@@ -37,13 +37,13 @@ def test_links_lead_somewhere(page):
 
 def test_a_package_imports_only_from_those_above_it():
     for path in (ROOT / "napari_mshan").rglob("[!_]*.py"):
-        own = LAYERS.index(path.relative_to(ROOT / "napari_mshan").parts[0].removesuffix(".py"))
+        level = LAYERS.index(path.relative_to(ROOT / "napari_mshan").parts[0].removesuffix(".py"))
         nodes = list(ast.walk(ast.parse(path.read_text("utf-8"))))
         names = [n.module for n in nodes if isinstance(n, ast.ImportFrom)] + [
             a.name for n in nodes if isinstance(n, ast.Import) for a in n.names
         ]
         for top, *rest in (name.split(".") for name in names):
-            assert top != "napari_mshan" or LAYERS.index(rest[0]) <= own, path
-            assert top != "torch" or own >= LAYERS.index("models"), path
-            assert top != "napari" or LAYERS[own] in ("viewer", "gui"), path
-            assert top != "qtpy" or LAYERS[own] == "gui", path
+            assert top != "napari_mshan" or LAYERS.index(rest[0]) <= level, path
+            assert top != "torch" or level >= LAYERS.index("models"), path
+            assert top != "napari" or LAYERS[level] in ("viewer", "gui"), path
+            assert top != "qtpy" or LAYERS[level] == "gui", path

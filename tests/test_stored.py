@@ -65,7 +65,7 @@ def test_runs_still_compare():
     assert compare(runs).caption == "4 simulated test slides of 2 patients."
 
 
-def test_a_run_s_figures_get_honest_intervals_and_its_model_a_warning():
+def test_a_run_s_metrics_get_honest_intervals_and_its_model_a_warning():
     said = invoke("evaluate", FOLDER / "mshan").stdout
     assert ("AUC 1.000 (0.3" in said, "too few" in said, "than chance" in said) == (
         True,
@@ -74,7 +74,7 @@ def test_a_run_s_figures_get_honest_intervals_and_its_model_a_warning():
     )
     card = load_model(FOLDER / "mshan").card
     assert "4 validation slides do not show" in card.warnings[0]
-    assert "they vouch for 66.6%" in card.negative_cautions[0]
+    assert "they support 66.6%" in card.negative_cautions[0]
 
 
 def test_sign_offs_are_whole(tmp_path):

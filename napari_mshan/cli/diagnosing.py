@@ -65,7 +65,7 @@ def diagnose(
 
 
 def print_result(result: "Result") -> None:
-    lines = [result.chances, *result.reasons]
+    lines = [result.probability_text, *result.reasons]
     if result.valid and result.call != result.model.classes[0] and len(result.ranking) > 1:
         names = [result.slide.fields[index].name for index in result.ranking[:3]]
         lines.append(

@@ -49,13 +49,15 @@ def with_opening(command: Command) -> Command:
 
 def _with_options(command: Command, annotations: dict[str, Any]) -> Command:
     """Each is None where not given."""
-    own = [p for p in inspect.signature(command).parameters.values() if p.kind != p.VAR_KEYWORD]
-    own += [
+    parameters = [
+        p for p in inspect.signature(command).parameters.values() if p.kind != p.VAR_KEYWORD
+    ]
+    parameters += [
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
         for name, kind in annotations.items()
     ]
-    vars(command)["__signature__"] = inspect.Signature(own)
-    command.__annotations__ = {parameter.name: parameter.annotation for parameter in own}
+    vars(command)["__signature__"] = inspect.Signature(parameters)
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return command
 
 

@@ -92,21 +92,22 @@ def bands(
         typer.echo(folder / "fewer-bands.png")
         return
     with reporting() as progress:
-        found = cohort_bands(Run(run), cohort, device=device, progress=progress)
-    warn(found.warnings)
-    own = found.model.card.acquisition.bands
-    top = ", ".join(f"{own.axis[band]:.0f}" for band in found.attention[0].argsort()[::-1][:8])
-    typer.echo(
-        f"{found.caption}. Top {'bands' if own.wavelengths is None else 'wavelengths (nm)'}: {top}"
+        analysis = cohort_bands(Run(run), cohort, device=device, progress=progress)
+    warn(analysis.warnings)
+    model_bands = analysis.model.card.acquisition.bands
+    top = ", ".join(
+        f"{model_bands.axis[band]:.0f}" for band in analysis.attention[0].argsort()[::-1][:8]
     )
-    typer.echo("\n".join(map(str, found.write(folder))))
+    unit = "bands" if model_bands.wavelengths is None else "wavelengths (nm)"
+    typer.echo(f"{analysis.caption}. Top {unit}: {top}")
+    typer.echo("\n".join(map(str, analysis.write(folder))))
 
 
 def _compare(runs: Sequence[Run], page: Path) -> None:
     from napari_mshan.evaluation import comparison
 
-    found = comparison.compare(runs)
-    found.write(page)
-    warn(found.warnings)
-    print_table(found.table)
-    typer.echo(f"{found.caption} {comparison.METHOD}\nROC curves: {page}")
+    compared = comparison.compare(runs)
+    compared.write(page)
+    warn(compared.warnings)
+    print_table(compared.table)
+    typer.echo(f"{compared.caption} {comparison.METHOD}\nROC curves: {page}")

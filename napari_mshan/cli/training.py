@@ -34,15 +34,15 @@ def cohort(
     if folders not in (None, "slides", "classes"):
         raise InputError(f"--folders must be slides or classes, not {folders!r}")
     if path.is_dir() and not (path / "cohort.csv").exists():
-        table, found = draft_cohort(path, folders)  # type: ignore[arg-type]
-        count = len(found.labels)
+        table, discovery = draft_cohort(path, folders)  # type: ignore[arg-type]
+        count = len(discovery.labels)
         typer.echo(f"{table} lists {count} slides. Fill in each one's patient and label.")
-        warn(found.notes)
+        warn(discovery.notes)
         return
     with reporting() as progress:
-        study = prepare(path, resolve({"positive": positive, "normal": normal}), progress)
-    typer.echo("\n".join(study.summary()))
-    warn(study.separation.warnings)
+        validated = prepare(path, resolve({"positive": positive, "normal": normal}), progress)
+    typer.echo("\n".join(validated.summary()))
+    warn(validated.separation.warnings)
 
 
 @with_settings
@@ -80,7 +80,7 @@ def evaluate(
     out: Annotated[Path | None, typer.Option(help="Where that cohort's report goes.")] = None,
     device: Device = None,
 ) -> None:
-    """Print a run's figures, or score it on another cohort."""
+    """Print a run's metrics, or score it on another cohort."""
     scored = Run(run)
     if cohort:
         from napari_mshan.evaluation import scoring

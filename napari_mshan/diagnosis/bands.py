@@ -49,7 +49,10 @@ class BandExplainer:
             cells = (
                 grid.cells_under(mask) for grid, mask in zip(self.evidence, within, strict=True)
             )
-            scores = [np.where(mask, own, -np.inf) for own, mask in zip(scores, cells, strict=True)]
+            scores = [
+                np.where(mask, field_scores, -np.inf)
+                for field_scores, mask in zip(scores, cells, strict=True)
+            ]
         spectra, allowed, evidence = self._pixels(scores)
         candidates = np.argsort(-allowed, kind="stable")[: np.isfinite(allowed).sum()]
         if not len(candidates):
@@ -87,8 +90,8 @@ class BandExplainer:
         cell = int(self.evidence[0].step) // preprocessor.binning
         shapes = [preprocessor.grid_shape(field) for field in self.fields]
         peaks = [
-            np.repeat(own.max(axis=1), cell)[: shape[0]]
-            for own, shape in zip(scores, shapes, strict=True)
+            np.repeat(field_scores.max(axis=1), cell)[: shape[0]]
+            for field_scores, shape in zip(scores, shapes, strict=True)
         ]
         rows = [(number, row) for number, peak in enumerate(peaks) for row in range(len(peak))]
         top = np.argsort(-np.concatenate(peaks), kind="stable")[: STRONGEST_PIXELS // 8]
@@ -96,26 +99,26 @@ class BandExplainer:
         wanted = defaultdict(list)
         for index in np.union1d(top, spread):
             wanted[rows[index][0]].append(rows[index][1])
-        found = []
+        samples = []
         for number, chosen in wanted.items():
             block = preprocessor.absorbance(FieldBatch(self.fields[number]), chosen)[0].numpy()
             cells = np.ix_(np.array(chosen) // cell, np.arange(block.shape[1]) // cell)
             valid = np.isfinite(block[..., 0])
-            found.append(
+            samples.append(
                 (
                     block[valid],
                     scores[number][cells][valid],
                     self.evidence[number].values[cells][valid],
                 )
             )
-        spectra, allowed, evidence = map(np.concatenate, zip(*found, strict=True))
+        spectra, allowed, evidence = map(np.concatenate, zip(*samples, strict=True))
         return spectra, allowed, evidence
 
     @torch.inference_mode(False)
     @torch.enable_grad()
     def _response(self, scores: Sequence[np.ndarray]) -> np.ndarray:
         """(band,): how the top evidence moves when the tissue around it absorbs more."""
-        model, number = self.model, int(np.argmax([own.max() for own in scores]))
+        model, number = self.model, int(np.argmax([field_scores.max() for field_scores in scores]))
         preprocessor = model.preprocessor(model.basis)
         network = copy.deepcopy(model.network).requires_grad_(False)
         stride = network.encoder.stride

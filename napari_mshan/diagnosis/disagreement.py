@@ -17,11 +17,12 @@ if TYPE_CHECKING:
 def rival(result: Result, others: Iterable[Result]) -> Result | None:
     """The latest valid result of another model for the same class and fields."""
     fitting = [
-        own
-        for own in others
-        if own.valid
-        and (own.target, own.slide.resolution) == (result.target, result.slide.resolution)
-        and own.model.checksum != result.model.checksum
+        candidate
+        for candidate in others
+        if candidate.valid
+        and (candidate.target, candidate.slide.resolution)
+        == (result.target, result.slide.resolution)
+        and candidate.model.checksum != result.model.checksum
     ]
     return fitting[-1] if fitting and result.valid else None
 

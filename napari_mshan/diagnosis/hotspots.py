@@ -51,7 +51,7 @@ class Hotspot:
         values = np.where(np.pad(self.inside, 1), around, np.minimum(around, self.threshold - 1e-3))
         contours: Any = contour_generator(z=values, fill_type=FillType.OuterOffset)
         points, offsets = contours.filled(self.threshold, np.inf)
-        largest = int(np.argmax([len(own) for own in points]))
+        largest = int(np.argmax([len(ring) for ring in points]))
         corner = np.array([s.start for s in self.cells]) - 0.5
         return np.split(
             self._place(np.asarray(points[largest])[:, ::-1] + corner),
@@ -67,7 +67,7 @@ class Hotspot:
 
 def find_hotspots(maps: FieldMaps, threshold: float) -> list[Hotspot]:
     """The strongest first."""
-    found = []
+    hotspots = []
     for origin, grid in maps.placed:
         labels, _ = ndimage.label((grid.values > threshold) & (grid.values != 0))
         for number, cells in enumerate(ndimage.find_objects(labels), 1):
@@ -79,6 +79,6 @@ def find_hotspots(maps: FieldMaps, threshold: float) -> list[Hotspot]:
                 for start, read, s, p in zip(origin, grid.window, cells, peak, strict=True)
             )
             field, height = maps.slide.field_at(y, x) or 0, float(values.max())
-            found.append(Hotspot(field, height, (y, x), origin, grid, cells, inside, threshold))
+            hotspots.append(Hotspot(field, height, (y, x), origin, grid, cells, inside, threshold))
     # A large nest outranks a speck of about the same height.
-    return sorted(found, key=lambda spot: -(spot.peak + 0.1 * np.log(spot.inside.sum())))
+    return sorted(hotspots, key=lambda spot: -(spot.peak + 0.1 * np.log(spot.inside.sum())))

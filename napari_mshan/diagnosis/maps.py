@@ -77,9 +77,9 @@ class FieldMaps(Sequence[np.ndarray]):
     @property
     def image(self) -> LazyImage:
         """The whole slide's map, (y, x), with 0 between the fields."""
-        pieces = [(corner, grid.shape, grid.enlarged) for corner, grid in self.placed]
+        patches = [(corner, grid.shape, grid.enlarged) for corner, grid in self.placed]
         return LazyImage.of(
-            self.slide.shape, lambda rows, columns: pasted(pieces, rows, columns, 0)
+            self.slide.shape, lambda rows, columns: pasted(patches, rows, columns, 0)
         )
 
 

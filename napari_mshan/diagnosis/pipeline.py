@@ -81,8 +81,8 @@ def field_maps(slide: Slide, model: Model, values: list[np.ndarray]) -> FieldMap
     preprocessor = model.preprocessor()
     step = map_step(slide, model.network.encoder.stride * preprocessor.binning)
     grids = [
-        Grid(own, step, preprocessor.window(field), field.shape[1:])
-        for field, own in zip(slide.fields, values, strict=True)
+        Grid(field_values, step, preprocessor.window(field), field.shape[1:])
+        for field, field_values in zip(slide.fields, values, strict=True)
     ]
     return FieldMaps(slide, grids)
 
@@ -93,7 +93,7 @@ def _run(
 ) -> tuple[Result, SlideStatistics]:
     chunks, encoded = _encode(slide, model, budget, progress)
     network, calibrator = model.network, model.card.calibrator
-    instances = Instances.padded([own.instances for own in encoded])
+    instances = Instances.padded([encoding.instances for encoding in encoded])
     logits = network.slide_logits(instances).numpy()
     target = 1 + int(calibrator.calibrated(logits)[1:].argmax())
     alone = calibrator.calibrated(network.aggregator.field_logits(*instances).numpy())
@@ -102,10 +102,16 @@ def _run(
     blocks: list[list[np.ndarray]] = [[] for _ in scores]
     owners = [index for chunk in chunks for index in range(chunk.fields.start, chunk.fields.stop)]
     np.maximum.at(scores, owners, alone[:, target] - alone[:, 0])
-    for index, maps in zip(owners, (maps for own in encoded for maps in own.maps), strict=True):
+    for index, maps in zip(
+        owners, (maps for encoding in encoded for maps in encoding.maps), strict=True
+    ):
         blocks[index].append(maps)
     attention, evidence = (
-        field_maps(slide, model, [np.concatenate([block[row] for block in own]) for own in blocks])
+        field_maps(
+            slide,
+            model,
+            [np.concatenate([block[row] for block in field_blocks]) for field_blocks in blocks],
+        )
         for row in (0, target)
     )
     result = Result(
@@ -118,7 +124,7 @@ def _run(
         evidence_maps=evidence,
     )
     return result, SlideStatistics.of(
-        [statistics for own in encoded for statistics in own.statistics]
+        [statistics for encoding in encoded for statistics in encoding.statistics]
     )
 
 
@@ -150,7 +156,7 @@ def _encode(
 
     chunks, encoded = list(chunks_of(slide.fields, preprocessor, budget.pixels)), []
     progress("Diagnosing", 0, len(chunks))
-    for own in in_parallel(encode, chunks, budget.workers, device):
-        encoded.append(own)
+    for chunk_encoding in in_parallel(encode, chunks, budget.workers, device):
+        encoded.append(chunk_encoding)
         progress("Diagnosing", len(encoded), len(chunks))
     return chunks, encoded

@@ -57,7 +57,7 @@ class Result:
         if isinstance(region, np.ndarray) and self.slide.scan:
             raise InputError(f"{self.slide.path}: in a scan, a region is one tile, by its index")
         masks = (
-            {index: within(region, own) for index, own in enumerate(self.slide.fields)}
+            {index: within(region, field) for index, field in enumerate(self.slide.fields)}
             if isinstance(region, np.ndarray)
             else {
                 region % len(self.slide.fields): np.ones(self.slide.fields[region].shape[1:], bool)
@@ -114,8 +114,8 @@ class Result:
     @property
     def positive(self) -> bool:
         """Whether disease was found. Its type may be uncertain, and `call` is then None."""
-        chances = np.array(list((self.probabilities or {}).values()))
-        return self.valid and self.model.card.calibrator.is_positive(chances)
+        probabilities = np.array(list((self.probabilities or {}).values()))
+        return self.valid and self.model.card.calibrator.is_positive(probabilities)
 
     @property
     def headline(self) -> str:
@@ -147,7 +147,7 @@ class Result:
         return f"the {number} field{' centre' * bool(cropped)}{plural} imaged"
 
     @property
-    def chances(self) -> str:
+    def probability_text(self) -> str:
         """The probabilities in words, or '' where there are none."""
         shown = list((self.probabilities or {}).items())[1:]
         return "; ".join(f"Probability of {finding_name(name)}: {percent(p)}" for name, p in shown)

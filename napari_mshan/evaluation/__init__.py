@@ -1,1 +1,1 @@
-"""Metrics, intervals, figures and the run's report."""
+"""Metrics, intervals, plots and the run's report."""

@@ -1,11 +1,11 @@
 """Which wavelengths a run's model uses over its cohort, beside what the classes really absorb."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
 from matplotlib.figure import Figure
 
@@ -52,8 +52,11 @@ class CohortBands:
         columns |= dict(
             zip(("attention", "attention_low", "attention_high"), self.attention, strict=True)
         )
-        for name, own in self.spectra.items():
-            columns |= {f"mean({name})": own.mean(axis=0), f"sd({name})": own.std(axis=0)}
+        for name, patient_spectra in self.spectra.items():
+            columns |= {
+                f"mean({name})": patient_spectra.mean(axis=0),
+                f"sd({name})": patient_spectra.std(axis=0),
+            }
         for name, (mean, spread) in self.differences.items():
             columns |= {f"difference({name})": mean, f"difference_sd({name})": spread}
         figure, values = self.figure(), np.transpose(list(columns.values())).tolist()
@@ -76,14 +79,17 @@ class CohortBands:
         axis = acquisition.bands.axis
         plots.spectra(
             top,
-            [(n, axis, own.mean(axis=0), own.std(axis=0)) for n, own in self.spectra.items()],
+            [
+                (n, axis, patient_spectra.mean(axis=0), patient_spectra.std(axis=0))
+                for n, patient_spectra in self.spectra.items()
+            ],
             unit,
         )
         plots.spectra(
             middle,
             [
-                (f"{n} − {self.model.classes[0]}", axis, own[0], own[1])
-                for n, own in self.differences.items()
+                (f"{n} − {self.model.classes[0]}", axis, difference[0], difference[1])
+                for n, difference in self.differences.items()
             ],
             "Difference",
         )
@@ -145,23 +151,17 @@ def cohort_bands(
     """
     model, slides = load_model(run), list(slides_of(run, cohort))
     reader = model.preprocessor()
-    by_class: dict[str, dict[str, list[np.ndarray]]] = {
-        name: defaultdict(list) for name in model.classes
-    }
-    for row, _, slide in with_progress(slides, "Measuring spectra", progress):
-        by_class[row.label][row.patient].append(
-            np.concatenate([reader.spectra(own) for own in sampled_batches(slide, reader)]).mean(
-                axis=0
-            )
-        )
-    means = {
-        name: {p: np.mean(own, axis=0) for p, own in patients.items()}
-        for name, patients in by_class.items()
-    }
+    spectra = [
+        np.concatenate(list(map(reader.spectra, sampled_batches(slide, reader)))).mean(axis=0)
+        for *_, slide in with_progress(slides, "Measuring spectra", progress)
+    ]
+    index = pd.MultiIndex.from_tuples([(row.label, row.patient) for row, *_ in slides])
+    means = pd.DataFrame(np.array(spectra), index).groupby(level=[0, 1]).mean()
+    normal = means.loc[model.classes[0]]
 
     diseased = [entry for entry in slides if entry[0].label != model.classes[0]]
     splits = {split for _, split, _ in diseased}
-    models = {own: load_model(path) for own in splits if (path := run.fold_model(own)).exists()}
+    models = {fold: load_model(path) for fold in splits if (path := run.fold_model(fold)).exists()}
     kind = "out-of-fold" if models else "test" if "test" in splits else "training"
     models = models or dict.fromkeys({"test"} & splits or splits, model)
     chosen = [entry for entry in diseased if entry[1] in models]
@@ -178,23 +178,21 @@ def cohort_bands(
     return CohortBands(
         model,
         mean_share(np.array(curves), patients),
-        {name: np.array(list(own.values())) for name, own in means.items()},
-        {name: _difference(means[name], means[model.classes[0]]) for name in model.classes[1:]},
+        {name: means.loc[name].to_numpy() for name in model.classes},
+        {name: _difference(means.loc[name], normal) for name in model.classes[1:]},
         None if channels[0] is None else np.mean(np.array(channels), axis=0),
         f"Attention from {len(curves)} of {len(chosen)} {kind} slides that are not "
         f"{model.classes[0]}",
     )
 
 
-def _difference(own: dict[str, np.ndarray], normal: dict[str, np.ndarray]) -> np.ndarray:
-    """Within each patient where all have both classes, which cancels their own chemistry."""
-    if set(own) == set(normal):
-        paired = np.array([own[patient] - normal[patient] for patient in own])
-        return np.stack([paired.mean(axis=0), paired.std(axis=0)])
-    one, other = np.array(list(own.values())), np.array(list(normal.values()))
-    return np.stack(
-        [one.mean(axis=0) - other.mean(axis=0), np.hypot(one.std(axis=0), other.std(axis=0))]
-    )
+def _difference(diseased: pd.DataFrame, normal: pd.DataFrame) -> np.ndarray:
+    """Paired where every patient has both classes, which cancels each one's own chemistry."""
+    if diseased.index.equals(normal.index):
+        spread = (diseased - normal).std(ddof=0)
+    else:
+        spread = np.hypot(diseased.std(ddof=0), normal.std(ddof=0))
+    return np.stack([diseased.mean() - normal.mean(), spread])
 
 
 @torch.no_grad()

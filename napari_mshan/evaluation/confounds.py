@@ -29,7 +29,7 @@ def illumination(slide: Slide, preprocessor: Preprocessor, domain: Domain) -> li
     The brightest pixels stand in for glass. A second, whitened fit discounts what tissue they hold.
     """
     sample = np.concatenate(
-        [preprocessor.spectra(own) for own in sampled_batches(slide, preprocessor)]
+        [preprocessor.spectra(batch) for batch in sampled_batches(slide, preprocessor)]
     )
     brightness = (sample - domain.centre).mean(axis=1)
     glass = sample[brightness <= np.quantile(brightness, BRIGHTEST)].mean(axis=0) - domain.centre
@@ -54,19 +54,23 @@ def lamp_warning(lamps: Mapping[Row, list[float]]) -> list[str]:
     if len(set(patients)) < 4 or not (features := features[:, features.std(axis=0) > 1e-9]).size:
         return []
     names = np.unique(labels)
-    for own in (labels == name for name in (names[1:] if len(names) == 2 else names)):
-        inside, outside = (patient_means(features[side], patients[side]) for side in (own, ~own))
+    for in_class in (labels == name for name in (names[1:] if len(names) == 2 else names)):
+        inside, outside = (
+            patient_means(features[side], patients[side]) for side in (in_class, ~in_class)
+        )
         if min(len(inside), len(outside)) < 2:
             continue
         # Ranks cannot reach significance with a few patients, however wide the gap; t can.
         p_values = np.minimum(_t_test(inside, outside), stats.mannwhitneyu(inside, outside).pvalue)
-        alone = auc(own, features[:, p_values.argmin()])
-        separation = max(alone, 1 - alone, auc(own, _held_out_scores(features, own, patients)))
+        alone = auc(in_class, features[:, p_values.argmin()])
+        separation = max(
+            alone, 1 - alone, auc(in_class, _held_out_scores(features, in_class, patients))
+        )
         if separation >= TELLING_AUC and p_values.min() * len(p_values) < SIGNIFICANCE:
             return [
                 f"The label can be told from the glass and references alone (AUC {separation:.2f})"
                 f": the lamp's level or tilt differs between the classes. {SHORTCUT} "
-                "illumination and not the tissue. Image both classes in the same sittings."
+                "illumination and not the tissue. Image both classes in the same imaging runs."
             ]
     return []
 
@@ -91,15 +95,19 @@ def batch_warning(rows: Sequence[Row]) -> list[str]:
 
 def _t_test(one: np.ndarray, other: np.ndarray) -> np.ndarray:
     """Student's, by column. A reference that a whole class shares has no spread."""
-    moments = [(own.mean(axis=0), own.std(axis=0, ddof=1) + 1e-9, len(own)) for own in (one, other)]
+    moments = [
+        (group.mean(axis=0), group.std(axis=0, ddof=1) + 1e-9, len(group)) for group in (one, other)
+    ]
     return stats.ttest_ind_from_stats(*moments[0], *moments[1]).pvalue
 
 
-def _held_out_scores(features: np.ndarray, own: np.ndarray, patients: np.ndarray) -> np.ndarray:
-    scores = np.zeros(len(own))
+def _held_out_scores(
+    features: np.ndarray, in_class: np.ndarray, patients: np.ndarray
+) -> np.ndarray:
+    scores = np.zeros(len(in_class))
     for train, held in GroupKFold(min(5, len(set(patients)))).split(features, groups=patients):
-        if min(own[train].sum(), (~own[train]).sum()) >= 2:
+        if min(in_class[train].sum(), (~in_class[train]).sum()) >= 2:
             classifier = LinearDiscriminantAnalysis("lsqr", shrinkage="auto", priors=[0.5, 0.5])
-            classifier.fit(features[train], own[train])
+            classifier.fit(features[train], in_class[train])
             scores[held] = classifier.decision_function(features[held])
     return scores

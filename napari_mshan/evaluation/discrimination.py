@@ -41,16 +41,20 @@ def pairs_of(
     """Each pair that has slides of both classes, scored by the ratio of their probabilities."""
     pairs, logarithms = [], np.log(probabilities + 1e-300)
     for first, second in combinations(range(len(classes)), 2):
-        own = np.isin(labels, (first, second)) & ~np.isnan(probabilities[:, 0])
+        in_pair = np.isin(labels, (first, second)) & ~np.isnan(probabilities[:, 0])
         test = (
-            labels[own] == second,
-            logarithms[own, second] - logarithms[own, first],
-            patients[own],
+            labels[in_pair] == second,
+            logarithms[in_pair, second] - logarithms[in_pair, first],
+            patients[in_pair],
         )
         if estimate := auc_estimate(*test):
             pairs.append(
                 Pair(
-                    classes[first], classes[second], int(own.sum()), estimate, mann_whitney_p(*test)
+                    classes[first],
+                    classes[second],
+                    int(in_pair.sum()),
+                    estimate,
+                    mann_whitney_p(*test),
                 )
             )
     return pairs
@@ -63,7 +67,8 @@ def model_cautions(
     named, cautions = len(classes) > 2, []
     for names in combinations(classes, 2):
         tested, validated = (
-            next((pair for pair in own if pair[:2] == names), None) for own in (test, validation)
+            next((pair for pair in split_pairs if pair[:2] == names), None)
+            for split_pairs in (test, validation)
         )
         if tested and (tested.p <= TEST_LEVEL or tested.auc["value"] < USEFUL_AUC or not validated):
             cautions.append(tested.caution(kind, TEST_LEVEL, named=named))

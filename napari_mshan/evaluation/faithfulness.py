@@ -22,7 +22,7 @@ Scores = dict[str, list[float]]
 def mean_faithfulness(slides: Sequence[Scores]) -> dict[str, Any] | None:
     if not slides:
         return None
-    means = {key: np.mean([own[key] for own in slides], axis=0).tolist() for key in slides[0]}
+    means = {key: np.mean([slide[key] for slide in slides], axis=0).tolist() for key in slides[0]}
     return {"slides": len(slides)} | {
         key: dict(zip(SCORES, values, strict=True)) for key, values in means.items()
     }
@@ -67,7 +67,7 @@ def faithfulness(result: Result) -> Scores | None:
         np.roll(evidence, (number, *rng.integers(evidence.shape[1:])), (0, 1, 2))
         for number in range(RANDOM_MAPS)
     )
-    random = [_curves(own.ravel(), keeping_pixels, dropped) for own in shifted]
+    random = [_curves(moved.ravel(), keeping_pixels, dropped) for moved in shifted]
     return {
         "maps": _curves(evidence.ravel(), keeping_pixels, dropped),
         "maps_random": np.mean(random, axis=0).tolist(),
@@ -81,7 +81,7 @@ def _curves(
 ) -> list[float]:
     ranks = np.argsort(np.argsort(-importance, kind="stable"))
     *tops, top = (ranks < round(share * len(ranks)) for share in (*SHARES, dropped))
-    deleted = [keeping(~own) for own in tops]
+    deleted = [keeping(~top) for top in tops]
     inserted = [deleted[-1], *map(keeping, tops[1:-1]), deleted[0]]
     areas = (float(np.trapezoid(curve, SHARES)) for curve in (deleted, inserted))
     return [*areas, deleted[0] - keeping(~top)]

@@ -8,7 +8,7 @@ from napari_mshan.messages import rounded_down, sensitivity_caution
 VIEWS = {
     "calls": "Calls; no call counts as wrong",
     "called_only": "Called slides only",
-    "likeliest": "Likeliest class, with no cuts",
+    "likeliest": "Likeliest class, with no thresholds",
 }
 METRICS = {
     "accuracy": "Accuracy",
@@ -18,21 +18,21 @@ METRICS = {
 }
 
 
-def shown(figure: Mapping[str, Any] | None) -> str:
-    if figure is None:
+def shown(estimate: Mapping[str, Any] | None) -> str:
+    if estimate is None:
         return "n/a"
-    dash = " to " if figure["low"] < 0 else "–"
-    return f"{figure['value']:.3f} ({figure['low']:.3f}{dash}{figure['high']:.3f})"
+    dash = " to " if estimate["low"] < 0 else "–"
+    return f"{estimate['value']:.3f} ({estimate['low']:.3f}{dash}{estimate['high']:.3f})"
 
 
-def overview(figures: dict[str, Any], kind: str, simulated: bool) -> list[str]:
-    if not figures["slides"]:
+def overview(metrics: dict[str, Any], kind: str, simulated: bool) -> list[str]:
+    if not metrics["slides"]:
         return []
-    slides, refused, close = figures["slides"], figures["refused"], figures["close"]
-    pairs, uncertain = figures["pairs"], figures["type_uncertain"]
+    slides, refused, close = metrics["slides"], metrics["refused"], metrics["close"]
+    pairs, uncertain = metrics["pairs"], metrics["type_uncertain"]
     return [
-        f"{slides} {'simulated ' * simulated}{kind} slides of {figures['patients']} patients.",
-        f"AUC {shown(figures['auc'])}, on the {slides - refused} slides that have a probability.",
+        f"{slides} {'simulated ' * simulated}{kind} slides of {metrics['patients']} patients.",
+        f"AUC {shown(metrics['auc'])}, on the {slides - refused} slides that have a probability.",
         *(
             f"AUC for {pair['classes'][1]} against {pair['classes'][0]}: {shown(pair['auc'])}."
             for pair in pairs * (len(pairs) > 1)
@@ -43,12 +43,12 @@ def overview(figures: dict[str, Any], kind: str, simulated: bool) -> list[str]:
 
 
 def decisions(metrics: dict[str, Any]) -> list[str]:
-    """Which class is normal, and what a negative call vouches for."""
+    """Which class is normal, and the sensitivity of a negative call."""
     lines = [f"The normal class is {metrics['classes'][0]}."]
     if promise := metrics.get("sensitivity"):
         asked, attained = promise["asked"], promise["attained"]
         lines += sensitivity_caution(asked, attained) or [
-            f"The held-out patients vouch for a sensitivity of {rounded_down(attained)}, and "
+            f"The held-out patients support a sensitivity of {rounded_down(attained)}, and "
             f"{100 * asked:g}% was asked."
         ]
         if promise["capped"]:
@@ -59,12 +59,12 @@ def decisions(metrics: dict[str, Any]) -> list[str]:
     return lines
 
 
-def table(figures: dict[str, Any]) -> list[list[str]]:
+def table(metrics: dict[str, Any]) -> list[list[str]]:
     """A header row, then one row for each metric."""
-    if not figures["slides"]:
+    if not metrics["slides"]:
         return []
     rows = [
-        [title, *(shown(figures[view][name]) for view in VIEWS)] for name, title in METRICS.items()
+        [title, *(shown(metrics[view][name]) for view in VIEWS)] for name, title in METRICS.items()
     ]
     return [["", *VIEWS.values()], *rows]
 
@@ -77,7 +77,7 @@ def sections(metrics: dict[str, Any]) -> list[tuple[list[str], list[list[str]]]]
     ]
 
 
-def faithfulness_table(found: dict[str, Any] | None) -> list[list[str]]:
+def faithfulness_table(faithfulness: dict[str, Any] | None) -> list[list[str]]:
     names = {
         "maps": "Evidence map",
         "maps_random": "That map, shifted at random",
@@ -85,8 +85,11 @@ def faithfulness_table(found: dict[str, Any] | None) -> list[list[str]]:
         "bands_random": "Random bands",
     }
     rows = (
-        [[name, *(f"{value:.3f}" for value in found[key].values())] for key, name in names.items()]
-        if found
+        [
+            [name, *(f"{value:.3f}" for value in faithfulness[key].values())]
+            for key, name in names.items()
+        ]
+        if faithfulness
         else []
     )
     return rows and [["Order", "Deletion AUC", "Insertion AUC", "Confidence drop"], *rows]

@@ -66,11 +66,11 @@ def auc_influences(positive: np.ndarray, scores: np.ndarray) -> tuple[float, np.
     """The AUC, and each slide's term in DeLong's expansion of its error."""
     sides = [side & ~np.isnan(scores) for side in (positive, ~positive)]
     influences, shares = np.zeros(len(scores)), []
-    for own, other, sign in zip(sides, sides[::-1], (1, -1), strict=True):
-        rivals, mine = np.sort(sign * scores[other]), sign * scores[own]
+    for group, other, sign in zip(sides, sides[::-1], (1, -1), strict=True):
+        rivals, mine = np.sort(sign * scores[other]), sign * scores[group]
         beaten = np.searchsorted(rivals, mine, "left") + np.searchsorted(rivals, mine, "right")
         shares.append(beaten / (2 * len(rivals)))
-        influences[own] = (shares[-1] - shares[-1].mean()) / own.sum()
+        influences[group] = (shares[-1] - shares[-1].mean()) / group.sum()
     return float(shares[0].mean()), influences
 
 
@@ -90,7 +90,9 @@ def difference(one: Estimate, other: Estimate, correlation: float) -> Estimate:
 
 def macro(estimates: Sequence[Estimate | None]) -> Estimate | None:
     """The mean over classes. The mean of their bounds holds however they are correlated."""
-    known = [(own["value"], own["low"], own["high"]) for own in estimates if own]
+    known = [
+        (estimate["value"], estimate["low"], estimate["high"]) for estimate in estimates if estimate
+    ]
     if not known or len(known) < len(estimates):
         return None
     value, low, high = np.mean(known, axis=0).tolist()

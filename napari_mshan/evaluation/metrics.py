@@ -14,7 +14,7 @@ NO_CALL = -1
 
 
 def auc(positive: np.ndarray, scores: np.ndarray) -> float:
-    """The chance that a positive outscores a negative, ties counting half. NaN is left out."""
+    """The probability that a positive outscores a negative, ties counting half. NaN is left out."""
     known = positive[~np.isnan(scores)]
     return auc_influences(positive, scores)[0] if known.any() and not known.all() else np.nan
 
@@ -45,7 +45,7 @@ def call_metrics(
         missed = (calls == NO_CALL) & (classes == 2)  # on a normal slide, it is a false positive
         if not (jaccard := share(calls == labels, (labels == k) | (calls == k) | missed)):
             return None
-        value, low, high = (2 * own / (1 + own) for own in np.array(list(jaccard.values())))
+        value, low, high = (2 * index / (1 + index) for index in np.array(list(jaccard.values())))
         return Estimate(value=value, low=low, high=high)
 
     return {

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from napari_mshan.evaluation.metrics import NO_CALL
 from napari_mshan.spectra.resampling import Bands
 
 Curve = tuple[str, np.ndarray, np.ndarray, np.ndarray | None]
@@ -25,7 +26,8 @@ def warn_on(figure: Figure, warnings: Sequence[str]) -> None:
     """Above a figure that may be passed on without its report."""
     if warnings:
         lines = (
-            textwrap.fill(f"Warning: {own}", int(15 * figure.get_figwidth())) for own in warnings
+            textwrap.fill(f"Warning: {warning}", int(15 * figure.get_figwidth()))
+            for warning in warnings
         )
         figure.suptitle("\n".join(lines), color="#b35900", fontsize=8, parse_math=False)
 
@@ -89,13 +91,15 @@ def roc(axes: Axes, positive: np.ndarray, scores: np.ndarray, label: str | None 
 
 
 def calibration(axes: Axes, positive: np.ndarray, probabilities: np.ndarray) -> None:
-    bins = np.digitize(probabilities, (0.1, 0.35, 0.65, 0.9))
-    groups = [own for k in range(5) if (own := (bins == k) & ~np.isnan(probabilities)).any()]
-    points = [(probabilities[own].mean(), positive[own].mean()) for own in groups]
-    axes.plot(*np.reshape(points, (-1, 2)).T, "o-")
-    for point, own in zip(points, groups, strict=True):
+    import pandas as pd  # slow to import, and the docks do not need it
+
+    slides = pd.DataFrame({"stated": probabilities, "observed": positive}).dropna()
+    bins = slides.groupby(np.digitize(slides["stated"], (0.1, 0.35, 0.65, 0.9)))
+    points = bins.mean().to_numpy(float)
+    axes.plot(*points.T, "o-")
+    for point, count in zip(points, bins.size(), strict=True):
         axes.annotate(
-            f"n={own.sum()}",
+            f"n={count}",
             point,
             (0, -12 if point[1] > 0.5 else 6),
             textcoords="offset points",
@@ -110,9 +114,11 @@ def calibration(axes: Axes, positive: np.ndarray, probabilities: np.ndarray) -> 
 
 def confusion(axes: Axes, labels: np.ndarray, calls: np.ndarray, classes: Sequence[str]) -> None:
     """The last columns hold disease of an uncertain type, if there is any, and no call."""
+    from scipy.stats.contingency import crosstab
+
     columns = [*classes, *["type\nuncertain"] * bool((calls == len(classes)).any()), "no call"]
-    counts = np.zeros((len(classes), len(columns)), int)
-    np.add.at(counts, (labels, calls), 1)
+    levels = (range(len(classes)), [*range(len(columns) - 1), NO_CALL])
+    counts = crosstab(labels, calls, levels=levels).count
     axes.imshow(counts, cmap="Blues", vmin=0)
     for (row, column), count in np.ndenumerate(counts):
         axes.text(

@@ -45,7 +45,7 @@ def evaluate(
     )
     if target.record.exists():
         raise InputError(
-            f"{target.folder}: this is a training run, whose figures would be lost; choose "
+            f"{target.folder}: this is a training run, whose metrics would be lost; choose "
             "another --out"
         )
     check_outputs(target.folder, report_files(target))
@@ -78,14 +78,14 @@ def evaluate(
         raise InputError(f"{table.path}: the model was trained on every one of these slides")
     warnings = [
         f"{len(seen)} slides that the model was trained on, in whole or in part, are left out of "
-        f"every figure: {listed([row.slide for row in seen])}."
+        f"every metric: {listed([row.slide for row in seen])}."
     ] * bool(seen)
     splits = read_table(source.splits) if source.splits.exists() else []
     known = {patient_key(r["patient"]) for r in splits if r["split"] not in ("test", "excluded")}
     if shared := sorted({row.patient for row in unseen if patient_key(row.patient) in known}):
         warnings.append(
             f"{len(shared)} patients have the identifier of a training patient ({listed(shared)}). "
-            "If they are the same people, these figures are too good."
+            "If they are the same people, these metrics are too good."
         )
     evaluator, preprocessor = (
         Evaluator(model, device),

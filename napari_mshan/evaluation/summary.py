@@ -1,4 +1,4 @@
-"""A table of predictions in figures and in words."""
+"""A table of predictions as metrics and as warnings."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ CHANCE_IN_FORMAT_1 = "The model is no better than chance"
 
 
 def summarise(predictions: Predictions) -> dict[str, Any]:
-    """Counts, and each figure as {'value', 'low', 'high'}; None where it is not defined."""
+    """Counts, and each metric as {'value', 'low', 'high'}; None where it is not defined."""
     labels, calls, patients = predictions.labels, predictions.calls, predictions.patients
     classes, refused = len(predictions.classes), int((predictions.likeliest == NO_CALL).sum())
     counts = {
@@ -49,20 +49,24 @@ def held_out_metrics(predictions: Predictions) -> dict[str, Any]:
 
 
 def cautions(predictions: Predictions) -> list[str]:
-    """What a reader must know before trusting the figures."""
+    """What a reader must know before trusting the metrics."""
     if not predictions.entries:
         return [
-            "No slide was held out for testing, so this run has no figures. Use `mshan evaluate`."
+            "No slide was held out for testing, so this run has no metrics. Use `mshan evaluate`."
         ]
     if not predictions.pairs:
         return [
             "The slides with a probability do not cover both kinds of class, so there is no AUC."
         ]
     probabilities, named = predictions.probabilities, len(predictions.classes) > 2
-    found = [pair.caution(predictions.kind, TEST_LEVEL, named=named) for pair in predictions.pairs]
+    pair_cautions = [
+        pair.caution(predictions.kind, TEST_LEVEL, named=named) for pair in predictions.pairs
+    ]
     if np.ptp(probabilities[~np.isnan(probabilities[:, 0])], axis=0).max() < 1e-4:
-        found.append("The model gives every slide the same answer: training found nothing to use.")
-    return list(filter(None, found))
+        pair_cautions.append(
+            "The model gives every slide the same answer: training found nothing to use."
+        )
+    return list(filter(None, pair_cautions))
 
 
 def current_metrics(run: Run) -> dict[str, Any]:
@@ -71,6 +75,8 @@ def current_metrics(run: Run) -> dict[str, Any]:
     if metrics["format_version"] > 1:
         return metrics
     predictions = Predictions.read(run.predictions, metrics["classes"])
-    kept = [own for own in metrics["warnings"] if not own.startswith(CHANCE_IN_FORMAT_1)]
+    kept = [
+        warning for warning in metrics["warnings"] if not warning.startswith(CHANCE_IN_FORMAT_1)
+    ]
     warnings = list(dict.fromkeys([*kept, *cautions(predictions.headline())]))
     return metrics | held_out_metrics(predictions) | {"warnings": warnings, "faithfulness": None}

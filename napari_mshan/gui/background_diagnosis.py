@@ -29,7 +29,7 @@ def open_result_cache(store: Store, model: str, device: str, progress: Progress)
 class BackgroundDiagnosis(QObject):
     """Findings arrive a few times a second, however fast they are made."""
 
-    found = Signal(dict)
+    statuses_ready = Signal(dict)
 
     def __init__(self, parent: QObject) -> None:
         super().__init__(parent)
@@ -69,4 +69,6 @@ class BackgroundDiagnosis(QObject):
 
     def _hand_over(self) -> None:
         if self._waiting:
-            self.found.emit(dict(self._waiting.popleft() for _ in range(len(self._waiting))))
+            self.statuses_ready.emit(
+                dict(self._waiting.popleft() for _ in range(len(self._waiting)))
+            )

@@ -51,7 +51,7 @@ class DerivedPanel(Panel):
                 strict=True,
             ):
                 box.clear()
-                box.addItems([display.label(own) for own in range(display.count)])
+                box.addItems([display.label(index) for index in range(display.count)])
                 box.setCurrentIndex(band)
 
     def recolour(self) -> None:
@@ -60,9 +60,12 @@ class DerivedPanel(Panel):
             tuple(box.currentIndex() for box in self.rgb),
         )
 
-        def show(found: layers.LayerData) -> None:
+        def show(colour_layer: layers.LayerData) -> None:
             for layer in layer_manager.layers(layers.COLOUR):
-                layer.data, layer.metadata["image"] = found[0], found[1]["metadata"]["image"]
+                layer.data, layer.metadata["image"] = (
+                    colour_layer[0],
+                    colour_layer[1]["metadata"]["image"],
+                )
             layer_manager.show_only(layers.COLOUR, layers.PICTURES)
 
         if display := self.state.display:
@@ -71,8 +74,8 @@ class DerivedPanel(Panel):
             )
 
     def _add(self, compute: Callable[[SpectrumReader, Progress], dict[str, np.ndarray]]) -> None:
-        def show(found: list[layers.LayerData]) -> Iterator[None]:
-            for data in reversed(found):
+        def show(pictures: list[layers.LayerData]) -> Iterator[None]:
+            for data in reversed(pictures):
                 self.state.layer_manager.add_picture(data)
                 yield
 
@@ -80,8 +83,8 @@ class DerivedPanel(Panel):
         if display := self.state.display:
             self.runner.start(
                 lambda progress: [
-                    layers.picture_layer(display, *own)
-                    for own in compute(SpectrumReader(display), progress).items()
+                    layers.picture_layer(display, *named_picture)
+                    for named_picture in compute(SpectrumReader(display), progress).items()
                 ],
                 show,
             )
@@ -94,8 +97,8 @@ class DerivedPanel(Panel):
     def _components(self) -> None:
         self._add(
             lambda spectrum_reader, progress: {
-                f"Component {n}": own
-                for n, own in enumerate(spectrum_reader.principal_components(progress), 1)
+                f"Component {n}": component
+                for n, component in enumerate(spectrum_reader.principal_components(progress), 1)
             }
         )
 
@@ -111,9 +114,9 @@ class DerivedPanel(Panel):
             if (
                 reference is None
                 and regions
-                and (found := spectrum_reader.over(regions[-1].mask(), None))
+                and (mean_spectrum := spectrum_reader.over(regions[-1].mask(), None))
             ):
-                reference = found[0]
+                reference = mean_spectrum[0]
             if reference is None:
                 raise InputError("Pin a point or draw a region on the tissue, to compare with.")
             return {"Spectral angle (degrees)": spectrum_reader.angles(reference, progress)}

@@ -41,7 +41,7 @@ class ModelBox(QComboBox):
     def _follow(self) -> None:
         sources = [self.itemData(index) for index in range(self.count())]
         with QSignalBlocker(self):
-            for source in (own for own in self.state.offered if own not in sources):
+            for source in (offer for offer in self.state.offered if offer not in sources):
                 name = Path(source).name
                 self.addItem(name if self.findText(name) < 0 else source, source)
                 sources.append(source)

@@ -42,7 +42,7 @@ def _read(opening: Callable[[Progress], Slide]) -> list[LayerData]:
     from napari_mshan.gui.tasks import TaskRunner
 
     state_of(viewer).opener.cancel()
-    found: list[LayerData] = []
+    opened: list[LayerData] = []
     runner, loop = TaskRunner(), QEventLoop()
     with activity(desc="Opening the slide") as bar:
 
@@ -53,7 +53,7 @@ def _read(opening: Callable[[Progress], Slide]) -> list[LayerData]:
 
         runner.progressed.connect(advance)
         runner.failed.connect(show_error)
-        runner.start(lambda progress: slide_layers(opening(progress)), found.extend)
+        runner.start(lambda progress: slide_layers(opening(progress)), opened.extend)
         runner.busy_changed.connect(loop.quit)
         loop.exec()
-    return found or NOTHING
+    return opened or NOTHING

@@ -60,7 +60,7 @@ class ResultPanel(Panel):
             f"{result.slide.name}, by the model {result.model.name}" if result else ""
         )
         self.call.say(result.headline if result else "")
-        self.details.say(*([result.chances, *result.reasons] if result else []))
+        self.details.say(*([result.probability_text, *result.reasons] if result else []))
         self.notes.say(*(result.notes if result else []))
         self.ranking.clear()
         self.spectrum.plot(None)
@@ -78,11 +78,11 @@ class ResultPanel(Panel):
         self.overlays[layers.DISAGREEMENT].setVisible(other is not None)
         self.overlays[layers.EVIDENCE].setChecked(True)
         kind, count = "Tiles" if result.slide.scan else "Fields", len(result.slide.fields)
-        cut = f" ({MOST_RANKED} of {count:,})" * (count > MOST_RANKED)
-        self.ranking_title.say(f"{kind}, most suspicious first{cut}{mark}")
+        shown = f" ({MOST_RANKED} of {count:,})" * (count > MOST_RANKED)
+        self.ranking_title.say(f"{kind}, most suspicious first{shown}{mark}")
         for index in result.ranking[:MOST_RANKED]:
-            chance = f":  {percent(expit(result.field_scores[index]))}" * result.valid
-            self.ranking.addItem(result.slide.fields[index].name + chance)
+            probability = f":  {percent(expit(result.field_scores[index]))}" * result.valid
+            self.ranking.addItem(result.slide.fields[index].name + probability)
         if result.slide.scan:
             return
         bands = result.model.card.acquisition.bands

@@ -50,7 +50,9 @@ class SignOffPanel(Panel):
         """Take up the current slide and reviewer, from their draft or else the last sign-off."""
         slide, before = self.state.slide, self._owner
         self._owner = (reviewer_key(self.name), slide.fingerprint if slide else "")
-        edits = {key: own for key, own in self._entries().items() if own != self._initial[key]}
+        edits = {
+            key: value for key, value in self._entries().items() if value != self._initial[key]
+        }
         # Outside blind review, correcting one's name keeps what was not yet signed.
         if before[1] == self._owner[1] and not (before[0] and (blind or self._signed)):
             edits = self._drafts.pop(self._owner, {}) | edits
@@ -115,8 +117,8 @@ class SignOffPanel(Panel):
         if self._regions and display and not layer_manager.layers(layers.REGIONS):
             layer = layer_manager.add(layers.drawing_layer(display, layers.REGIONS))
             layer.add(
-                [own["points"] for own in self._regions],
-                shape_type=[own["kind"] for own in self._regions],
+                [region["points"] for region in self._regions],
+                shape_type=[region["kind"] for region in self._regions],
             )
             layer.events.data.connect(self._note_regions)
 

@@ -85,7 +85,7 @@ class SlidePanel(Panel):
         if slide:
             self.state.request = (slide.path, self.state.options)
             self.checker.start(
-                partial(quality_findings, slide), lambda found: self.quality.say(*found)
+                partial(quality_findings, slide), lambda findings: self.quality.say(*findings)
             )
 
     def ask_about(self, error: Exception) -> None:

@@ -94,20 +94,22 @@ class SpectraDock(Dock):
         def job(progress: Progress) -> tuple[list[Curve], tuple[float, float], Attention | None]:
             spectra = ((f"({x:.0f}, {y:.0f})", spectrum_reader.at(y, x, scale)) for y, x in points)
             curves: list[Curve] = [
-                (name, spectrum_reader.axis, own, None) for name, own in spectra if own is not None
+                (name, spectrum_reader.axis, spectrum, None)
+                for name, spectrum in spectra
+                if spectrum is not None
             ]
             for region in with_progress(regions, "Measuring", progress):
-                if found := spectrum_reader.over(region.mask(), scale):
-                    curves.append((region.name, spectrum_reader.axis, *found))
+                if mean_spectrum := spectrum_reader.over(region.mask(), scale):
+                    curves.append((region.name, spectrum_reader.axis, *mean_spectrum))
             return (
                 curves,
                 spectrum_reader.limits(scale),
                 _attention(result, *scope, regions) if result else None,
             )
 
-        def show(found: tuple[list[Curve], tuple[float, float], Attention | None]) -> None:
+        def show(measured: tuple[list[Curve], tuple[float, float], Attention | None]) -> None:
             bands = Bands(spectrum_reader.display.count, spectrum_reader.display.wavelengths)
-            self.plot.show_spectra(bands, found[0], scale.capitalize(), *found[1:])
+            self.plot.show_spectra(bands, measured[0], scale.capitalize(), *measured[1:])
             self._mark()
 
         self.message.say()

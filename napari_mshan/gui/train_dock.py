@@ -111,9 +111,9 @@ class TrainDock(Dock):
             lambda progress: prepare(table, resolve(options), progress), self._on_checked
         )
 
-    def _on_checked(self, study: ValidatedCohort) -> None:
-        self.summary.say(*study.summary())
-        self.problems.say(*study.separation.warnings)
+    def _on_checked(self, validated: ValidatedCohort) -> None:
+        self.summary.say(*validated.summary())
+        self.problems.say(*validated.separation.warnings)
 
     def _resumable(self) -> bool:
         return self.run.record.exists() and not self.run.report.exists()
@@ -203,15 +203,15 @@ class TrainDock(Dock):
             except UnclearFolders as question:
                 return question
 
-        def drafted(found: tuple[Path, Discovery] | UnclearFolders) -> None:
-            if isinstance(found, UnclearFolders):
-                self._ask(folder, found.question)
+        def drafted(draft: tuple[Path, Discovery] | UnclearFolders) -> None:
+            if isinstance(draft, UnclearFolders):
+                self._ask(folder, draft.question)
                 return
-            self.set_cohort(found[0])
+            self.set_cohort(draft[0])
             self.checker.cancel()
-            self.problems.say(*found[1].notes)
+            self.problems.say(*draft[1].notes)
             self.summary.say(
-                f"The table lists {len(found[1].labels)} slides. Fill in each one's patient and "
+                f"The table lists {len(draft[1].labels)} slides. Fill in each one's patient and "
                 "label in a spreadsheet, then click Check."
             )
 

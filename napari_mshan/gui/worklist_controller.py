@@ -21,9 +21,9 @@ from napari_mshan.review.worklist import (
     SignOffs,
     SlideStatus,
     add_slides,
+    entry_for,
     export_cohort,
     export_worklist,
-    listing_of,
 )
 from napari_mshan.viewer.diagnosing import explain
 from napari_mshan.viewer.layers import LayerData
@@ -53,7 +53,7 @@ class WorklistController(QObject):
         self._version = 0
         self._poll = QTimer(self, interval=POLL_MS, timeout=self._notice_others)
         self._recheck = QTimer(self, interval=RECHECK_MS, singleShot=True, timeout=self._look_again)
-        self.background.found.connect(self._on_found)
+        self.background.statuses_ready.connect(self._on_statuses)
         self.background.runner.busy_changed.connect(
             lambda busy: self._recheck.stop() if busy else self._recheck.start()
         )
@@ -75,7 +75,7 @@ class WorklistController(QObject):
     @property
     def current(self) -> WorklistEntry | None:
         """The open slide, whether or not it is on the list."""
-        return listing_of(self.state.slide, self.listings) if self.state.slide else None
+        return entry_for(self.state.slide, self.listings) if self.state.slide else None
 
     def use_store(self, path: Path) -> None:
         self.store, self.listings, self.table.statuses = Store(path), [], {}
@@ -92,7 +92,9 @@ class WorklistController(QObject):
     def set_blind(self, blind: bool, reviewer: str) -> None:
         self.reviewer = reviewer
         self.table.hides = (
-            (lambda own: not self.table.signoffs.decided_by(self.reviewer, own)) if blind else None
+            (lambda fingerprint: not self.table.signoffs.decided_by(self.reviewer, fingerprint))
+            if blind
+            else None
         )
         hides = self.table.hides
         self.state.blind(hides and (lambda slide: hides(slide.fingerprint)))
@@ -104,13 +106,15 @@ class WorklistController(QObject):
         self._version = store.path.stat().st_mtime_ns
         before, self.listings = self.listings, store.listings()
         self.table.signoffs = SignOffs(store.signoffs())
-        old = {own.path: own.options for own in before}
-        altered = [own for own in self.listings if old.get(own.path, own.options) != own.options]
+        old = {entry.path: entry.options for entry in before}
+        altered = [
+            entry for entry in self.listings if old.get(entry.path, entry.options) != entry.options
+        ]
         for listing in altered:
             self.table.statuses.pop(listing.path, None)
             if self.current and self.current.path == listing.path and self.current != listing:
                 self.open(listing)
-        if altered or list(old) != [own.path for own in self.listings]:
+        if altered or list(old) != [entry.path for entry in self.listings]:
             self._screen()
         self._take({})
 
@@ -124,7 +128,7 @@ class WorklistController(QObject):
         self._in_background(lambda _: add_slides(store, source), done)
 
     def remove(self, listings: list[WorklistEntry]) -> None:
-        self._store().remove(own.path for own in listings)
+        self._store().remove(entry.path for entry in listings)
         self.reload()
 
     def open(self, listing: WorklistEntry) -> None:
@@ -136,12 +140,12 @@ class WorklistController(QObject):
         """An answer is not blind if the model's was on screen: in the table, or as a result."""
         if not self.table.hides:
             statuses = self.table.statuses.values()
-            self.state.seen |= {str(own.fingerprint) for own in statuses if own.diagnosed}
-        new = {(self.reviewer, own) for own in self.state.seen} - self._recorded
+            self.state.seen |= {str(status.fingerprint) for status in statuses if status.diagnosed}
+        new = {(self.reviewer, fingerprint) for fingerprint in self.state.seen} - self._recorded
         if new and self.store and self.reviewer:
             self._recorded |= new
             try:
-                self.store.mark_seen(self.reviewer, [own for _, own in new])
+                self.store.mark_seen(self.reviewer, [fingerprint for _, fingerprint in new])
             except InputError as error:
                 self.failed.emit(str(error))
 
@@ -187,7 +191,9 @@ class WorklistController(QObject):
 
     def export_worklist(self, path: Path) -> None:
         table = self.table
-        export_worklist(path, [(own, table.status(own), table.signoff(own)) for own in table.rows])
+        export_worklist(
+            path, [(entry, table.status(entry), table.signoff(entry)) for entry in table.rows]
+        )
         self.said.emit(f"Wrote {path}")
 
     def export_cohort(self, path: Path) -> None:
@@ -196,7 +202,9 @@ class WorklistController(QObject):
             self.said.emit(f"Wrote {counts[0]} slides to {path}.{left_out}")
 
         hides = self.table.hides or (lambda _: False)
-        entries = [own for own in self._store().signoffs() if not hides(own.fingerprint)]
+        entries = [
+            signoff for signoff in self._store().signoffs() if not hides(signoff.fingerprint)
+        ]
         job = partial(export_cohort, path, entries, self.listings)
         self._in_background(lambda _: job(), done)
 
@@ -225,7 +233,7 @@ class WorklistController(QObject):
 
     def _in_background(self, job: Callable[[Progress], Any], then: Callable[[Any], None]) -> None:
         """A job that no later one cancels."""
-        runner = next((own for own in self._tasks if not own.busy), None)
+        runner = next((task for task in self._tasks if not task.busy), None)
         if runner is None:
             self._tasks.append(runner := TaskRunner(self))
             runner.failed.connect(self.failed)
@@ -233,7 +241,9 @@ class WorklistController(QObject):
 
     def _screen(self) -> None:
         if self.store:
-            waiting_first = sorted(self.listings, key=lambda own: own.path in self.table.statuses)
+            waiting_first = sorted(
+                self.listings, key=lambda entry: entry.path in self.table.statuses
+            )
             self.background.start(self.store, waiting_first, self.state.model, self.device)
 
     def _look_again(self) -> None:
@@ -241,15 +251,15 @@ class WorklistController(QObject):
         if self.listings:
             self._screen()
 
-    def _on_found(self, statuses: dict[str, SlideStatus]) -> None:
+    def _on_statuses(self, statuses: dict[str, SlideStatus]) -> None:
         """What is on screen goes once the slide's files, or the model's, have changed."""
         self._take(statuses)
         state, listing = self.state, self.current
-        if not (state.slide and listing and (found := statuses.get(listing.path))):
+        if not (state.slide and listing and (status := statuses.get(listing.path))):
             return
         if has_changed(state.slide):
             state.reopen(self._load_result)
-        elif state.result and found.model not in (None, state.result.model.checksum):
+        elif state.result and status.model not in (None, state.result.model.checksum):
             state.set_result(None)
             self._load_result()
 
@@ -283,8 +293,8 @@ class WorklistController(QObject):
             status = result_cache.status(listing.path, slide, progress)
             return status, result, explain(result, display, others)
 
-        def show(found: tuple[SlideStatus, Result, list[LayerData]]) -> Any:
-            self._take({listing.path: found[0]})
-            return state.show_result(*found[1:])
+        def show(loaded: tuple[SlideStatus, Result, list[LayerData]]) -> Any:
+            self._take({listing.path: loaded[0]})
+            return state.show_result(*loaded[1:])
 
         self.state.loader.start(job, show)

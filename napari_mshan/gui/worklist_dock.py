@@ -88,7 +88,7 @@ class WorklistDock(Dock):
         self.controller.open(listing)
 
     def step(self, by: int) -> None:
-        paths = [own.path for own in self.controller.table.rows]
+        paths = [entry.path for entry in self.controller.table.rows]
         place = paths.index(self._opened) + by if self._opened in paths else 0
         if 0 <= place < len(paths):
             self.open_row(place)
@@ -171,7 +171,7 @@ class WorklistDock(Dock):
             self.open_row(index.row())
 
     def _highlight(self) -> None:
-        paths = [own.path for own in self.controller.table.rows]
+        paths = [entry.path for entry in self.controller.table.rows]
         wanted = [paths.index(self._opened)] if self._opened in paths else []
         selection = self.view.selectionModel()
         if [index.row() for index in selection.selectedRows()] == wanted:
@@ -213,12 +213,14 @@ class WorklistDock(Dock):
     def _refresh(self) -> None:
         table, slide, result = self.controller.table, self.state.slide, self.state.result
         self._highlight()
-        self.verdict.say(*([result.headline, result.chances, *result.reasons] if result else []))
+        self.verdict.say(
+            *([result.headline, result.probability_text, *result.reasons] if result else [])
+        )
         self.notes.say(*(result.notes if result else table.cautions()))
         self.form.show_history(
             table.signoffs.history(slide.fingerprint) if slide and not self.state.hidden else []
         )
-        classes = next((own.classes for own in table.statuses.values() if own.classes), [])
+        classes = next((status.classes for status in table.statuses.values() if status.classes), [])
         if classes != self.form.classes or not self.form.decision.count():
             self.form.offer_classes(classes)
         self.status.say(

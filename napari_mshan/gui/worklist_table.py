@@ -27,11 +27,11 @@ class WorklistTable(QAbstractTableModel):
 
     def status(self, listing: WorklistEntry) -> SlideStatus:
         """As far as it may be shown."""
-        found = self.statuses.get(listing.path, SlideStatus())
+        known = self.statuses.get(listing.path, SlideStatus())
         return (
-            SlideStatus(found.fingerprint, found.error)
-            if self.hides and self.hides(found.fingerprint)
-            else found
+            SlideStatus(known.fingerprint, known.error)
+            if self.hides and self.hides(known.fingerprint)
+            else known
         )
 
     def signoff(self, listing: WorklistEntry) -> SignOff | None:
@@ -40,15 +40,17 @@ class WorklistTable(QAbstractTableModel):
         return None if self.hides and self.hides(fingerprint) else self.signoffs.latest(fingerprint)
 
     def signed(self) -> list[WorklistEntry]:
-        return [own for own in self.rows if (last := self.signoff(own)) and last.decision]
+        return [entry for entry in self.rows if (last := self.signoff(entry)) and last.decision]
 
     def cautions(self) -> list[str]:
-        return next((own.cautions for own in self.statuses.values() if own.diagnosed), [])
+        return next((status.cautions for status in self.statuses.values() if status.diagnosed), [])
 
     def arrange(self, listings: list[WorklistEntry]) -> None:
         """Sorting would give the model's answer away, so blind review keeps the order added."""
         rows = (
-            listings if self.hides else sorted(listings, key=lambda own: self.status(own).urgency)
+            listings
+            if self.hides
+            else sorted(listings, key=lambda entry: self.status(entry).urgency)
         )
         if rows != self.rows:
             self.beginResetModel()

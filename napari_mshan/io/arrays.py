@@ -95,9 +95,9 @@ def _open_hdf5(path: Path) -> HeaderlessArray:
     with h5py.File(path, "r") as file:
         for name in file:
             # Links and external storage would read other files than the one that was opened.
-            own = isinstance(file.get(name, getlink=True), h5py.HardLink)
+            is_local = isinstance(file.get(name, getlink=True), h5py.HardLink)
             if (
-                own
+                is_local
                 and isinstance(data := file[name], h5py.Dataset)
                 and not (data.external or data.is_virtual)
             ):

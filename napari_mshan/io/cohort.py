@@ -89,14 +89,14 @@ class Cohort:
                 problems.append(f"row {row.line}: {error}")
                 continue
             earlier = (owners[key] for key in keys if key in owners)
-            if first := next((own for own in earlier if same_data(opened[own], slide)), None):
+            if first := next((owner for owner in earlier if same_data(opened[owner], slide)), None):
                 problems.append(listed_twice(row, first))
             owners |= dict.fromkeys(keys, first or row)
         return opened, problems
 
     def left_out(self, slides: Mapping[Row, Slide]) -> list[str]:
         """The files in the slides' folders that were not read, by row."""
-        notes = [f"Row {row.line}: {note}" for row, own in slides.items() for note in own.notes]
+        notes = [f"Row {row.line}: {note}" for row, slide in slides.items() for note in slide.notes]
         more = [f"And {len(notes) - 5} more like these: see `mshan info`."] * (len(notes) > 5)
         return [" ".join(notes[:5] + more)] * bool(notes)
 
@@ -107,7 +107,7 @@ class Cohort:
             rows[row.label].append(row)
         meant = {class_key(name.strip()) for name in (positive, normal) if name}
         unknown = [
-            own for own in rows if own and is_placeholder(own) and class_key(own) not in meant
+            text for text in rows if text and is_placeholder(text) and class_key(text) not in meant
         ]
         problems = [
             f"{lines(rows[label])}: the label {label!r} names no class; give the real one, or "
@@ -186,7 +186,7 @@ def same_data(one: Slide, other: Slide) -> bool:
     if one.scan or other.scan:
         return one.fingerprint == other.fingerprint
     if one.fingerprint == other.fingerprint:
-        pairs = [sorted(own.fields, key=lambda f: f.fingerprint) for own in (one, other)]
+        pairs = [sorted(slide.fields, key=lambda f: f.fingerprint) for slide in (one, other)]
     else:
         pairs = [list(one.fields), list(other.fields)]
     return len(pairs[0]) == len(pairs[1]) and all(map(_proportional, *pairs))
@@ -239,8 +239,8 @@ def _split_problems(rows: list[Row]) -> list[str]:
     for row in rows:
         if row.patient and row.split in SPLITS:
             by_patient[row.patient].append(row)
-    for patient, own in by_patient.items():
-        if len({row.split for row in own}) > 1:
-            places = ", ".join(f"row {row.line} ({row.split})" for row in own)
+    for patient, patient_rows in by_patient.items():
+        if len({row.split for row in patient_rows}) > 1:
+            places = ", ".join(f"row {row.line} ({row.split})" for row in patient_rows)
             problems.append(f"{places}: the patient {patient!r} is in more than one split")
     return problems

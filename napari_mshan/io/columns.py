@@ -38,9 +38,9 @@ def find_table(path: Path, required: Sequence[str]) -> Table:
     """The one sheet, or the first delimiter, under which the file has the required columns."""
     sheets = readings(path)
     headers = {name: _best_header(cells, required) for name, cells in sheets.items()}
-    fitting = [name for name, (_, found) in headers.items() if set(required) <= set(found)]
+    fitting = [name for name, (_, present) in headers.items() if set(required) <= set(present)]
     if not fitting:
-        closest = max((found for _, found in headers.values()), key=len, default={})
+        closest = max((present for _, present in headers.values()), key=len, default={})
         missing = ", ".join(name for name in required if name not in closest)
         raise InputError(
             f"{path}: a cohort table needs the columns slide, patient and label; missing: {missing}"
@@ -52,23 +52,23 @@ def find_table(path: Path, required: Sequence[str]) -> Table:
             "rows on one sheet, or save the one that you mean as CSV"
         )
     chosen = (filled or fitting)[0]
-    cells, (start, found) = sheets[chosen], headers[chosen]
+    cells, (start, places) = sheets[chosen], headers[chosen]
     notes = [
         f"The sheet {name!r} was not read: the cohort is on {chosen!r}."
-        for name, own in sheets.items()
-        if is_workbook(path) and name not in fitting and any(map(any, own))
+        for name, sheet in sheets.items()
+        if is_workbook(path) and name not in fitting and any(map(any, sheet))
     ]
     header = cells[start]
-    for name, (used, *unused) in found.items():
+    for name, (used, *unused) in places.items():
         for index in unused:
-            if _heading(header[index]) in (_heading(header[i]) for i in found[name] if i != index):
+            if _heading(header[index]) in (_heading(header[i]) for i in places[name] if i != index):
                 raise InputError(f"{path}: the column '{name}' appears twice")
             if name == "patient":
                 _check_nested(path, cells, start, used, index)
             notes.append(
                 f"The {name} is read from the column {header[used]!r}, not {header[index]!r}."
             )
-    return Table(cells, start, {name: own[0] for name, own in found.items()}, notes)
+    return Table(cells, start, {name: indices[0] for name, indices in places.items()}, notes)
 
 
 def _heading(cell: str) -> str:
@@ -83,10 +83,12 @@ def _best_header(
     for start, row in enumerate(cells[:SEARCHED_ROWS]):
         headings = list(map(_heading, row))
         places = {
-            name: [i for wanted in own for i, heading in enumerate(headings) if heading == wanted]
-            for name, own in HEADINGS.items()
+            name: [
+                i for wanted in spellings for i, heading in enumerate(headings) if heading == wanted
+            ]
+            for name, spellings in HEADINGS.items()
         }
-        candidates.append((start, {name: own for name, own in places.items() if own}))
+        candidates.append((start, {name: indices for name, indices in places.items() if indices}))
     return max(candidates, key=lambda pair: len(pair[1].keys() & set(required)), default=(0, {}))
 
 
@@ -100,7 +102,10 @@ def _check_nested(path: Path, cells: list[list[str]], start: int, used: int, oth
             )
     if max(map(len, patients.values()), default=0) == len(set().union(*patients.values())) > 2:
         return  # every patient has a case 1: the column only counts each one's cases
-    if lines := next((list(own.values()) for own in patients.values() if len(own) > 1), None):
+    if lines := next(
+        (list(first_lines.values()) for first_lines in patients.values() if len(first_lines) > 1),
+        None,
+    ):
         first, second = cells[start][used], cells[start][other]
         raise InputError(
             f"{path}: row {lines[0]} and row {lines[1]} share their {second} but not their "

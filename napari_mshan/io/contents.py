@@ -87,12 +87,12 @@ def cubes_among(
     by_folder = defaultdict(list)
     for file in files:
         by_folder[file.parent].append(file)
-    listings = {folder: Folder(own) for folder, own in by_folder.items()}
-    found: dict[Path, Cube] = {}
+    listings = {folder: Folder(folder_files) for folder, folder_files in by_folder.items()}
+    readable: dict[Path, Cube] = {}
     namesakes: dict[tuple[Path, str], Cube] = {}
     failures: dict[Path, InputError] = {}
     for suffixes in ({".hdr"}, ARRAYS, PICTURES):
-        previews = suffixes is PICTURES and spectral(list(found.values()))
+        previews = suffixes is PICTURES and spectral(list(readable.values()))
         for file in (f for f in files if f.suffix.lower() in suffixes and f not in left_out):
             if previews or is_scan(file):
                 left_out[file] = "a picture beside spectral cubes" if previews else "a scan"
@@ -108,15 +108,15 @@ def cubes_among(
             else:
                 first = namesakes.setdefault(key, cube)
                 if first is cube:
-                    found[file] = cube
+                    readable[file] = cube
                 elif first.shape[0] == cube.shape[0] and same_tissue(first, cube):
                     left_out[file] = "a copy of the cube of the same name"
                 else:
-                    found[file] = replace(cube, name=file.name)
-    if spectral(list(found.values())):
-        pictures = [file for file, cube in found.items() if not spectral([cube])]
+                    readable[file] = replace(cube, name=file.name)
+    if spectral(list(readable.values())):
+        pictures = [file for file, cube in readable.items() if not spectral([cube])]
         left_out |= dict.fromkeys(pictures, "a picture beside spectral cubes")
-    cubes = {file: found[file] for file in files if file in found and file not in left_out}
+    cubes = {file: readable[file] for file in files if file in readable and file not in left_out}
     return cubes, left_out | _unread(files, listings, cubes, left_out, failures)
 
 

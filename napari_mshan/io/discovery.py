@@ -33,8 +33,8 @@ class UnclearFolders(InputError):
 
     def __init__(self, folders: list[Path]) -> None:
         self.question = (
-            f"{listed([own.name for own in folders])} could each be one slide, or a class in which "
-            "each cube is a slide."
+            f"{listed([folder.name for folder in folders])} could each be one slide, or a class "
+            "in which each cube is a slide."
         )
         super().__init__(
             f"{folders[0].parent}: {self.question} Say which with --folders slides or --folders "
@@ -60,22 +60,31 @@ def find_slides(folder: Path, unclear: Folders | None = None, *, sure: bool = Fa
 
     `unclear` settles folders that could be slides or classes. If `sure`, it overrules their names.
     """
-    found = Discovery(folder)
+    discovery = Discovery(folder)
     with naming_errors(folder):
         files = [file for file in files_under(folder) if not is_document(file)]
-        _search(folder, "", found, {own for file in files for own in file.parents}, unclear, sure)
-    stems = {(own.parent, own.stem) for own in found.labels if own.suffix.lower() == ".hdr"}
-    found.left_out = [
+        _search(
+            folder,
+            "",
+            discovery,
+            {parent for file in files for parent in file.parents},
+            unclear,
+            sure,
+        )
+    stems = {
+        (slide.parent, slide.stem) for slide in discovery.labels if slide.suffix.lower() == ".hdr"
+    }
+    discovery.left_out = [
         file
         for file in files
-        if found.labels.keys().isdisjoint((file, *file.parents))
+        if discovery.labels.keys().isdisjoint((file, *file.parents))
         and (
             file.suffix.lower() in (*ARRAYS, *PICTURES)
             or stems.isdisjoint((file.parent, name) for name in (file.stem, file.name))
         )
         and not role_of(file.name)
     ]
-    return found
+    return discovery
 
 
 def draft_cohort(folder: Path, folders: Folders | None = None) -> tuple[Path, Discovery]:
@@ -87,20 +96,23 @@ def draft_cohort(folder: Path, folders: Folders | None = None) -> tuple[Path, Di
     table = folder / "cohort.csv"
     if table.exists():
         raise InputError(f"{table}: this table exists already, and was left as it is")
-    found = find_slides(folder, folders, sure=bool(folders))
-    if not found.labels:
+    discovery = find_slides(folder, folders, sure=bool(folders))
+    if not discovery.labels:
         raise InputError(
-            " ".join([f"{folder}: no slides were found in this folder.", *found.notes])
+            " ".join([f"{folder}: no slides were found in this folder.", *discovery.notes])
         )
-    rows = [(own.relative_to(folder).as_posix(), "", label) for own, label in found.labels.items()]
+    rows = [
+        (slide.relative_to(folder).as_posix(), "", label)
+        for slide, label in discovery.labels.items()
+    ]
     write_table(table, REQUIRED, rows)
-    return table, found
+    return table, discovery
 
 
 def _search(
     folder: Path,
     label: str,
-    found: Discovery,
+    discovery: Discovery,
     filled: set[Path],
     unclear: Folders | None,
     sure: bool,
@@ -111,13 +123,13 @@ def _search(
     classes = _class_folders({} if label else bags, unclear, sure)
     loose = _loose_slides([path for path in children if not path.is_dir()], pictures=not bags)
     for path in children:
-        own = path.name if path in classes or _class_named(path.name) else label
+        inner_label = path.name if path in classes or _class_named(path.name) else label
         if path in loose:
-            found.labels[path] = label
+            discovery.labels[path] = label
         elif path in bags and (path in classes or bags[path] is None):
-            _search(path, own, found, filled, unclear, sure)
+            _search(path, inner_label, discovery, filled, unclear, sure)
         elif path in bags:
-            found.labels[path] = own
+            discovery.labels[path] = inner_label
 
 
 def _class_named(name: str) -> bool:
@@ -137,7 +149,7 @@ def _class_folders(
         sub: fields or []
         for sub, fields in bags.items()
         if (NUMBERED_CLASS.fullmatch(sub.name) or not re.search(r"\d", sub.name))
-        and not (afresh and fields and all(FIELD_NAME.match(own.name) for own in fields))
+        and not (afresh and fields and all(FIELD_NAME.match(cube.name) for cube in fields))
     }
     if any(_class_named(sub.name) for sub in doubtful):
         return set(doubtful)

@@ -39,8 +39,10 @@ class Folder:
         return next(iter(self._named(data.name + ".hdr") + self._named(data.stem + ".hdr")), None)
 
     def data_of(self, header: Path) -> list[Path]:
-        found = [file for suffix in DATA_SUFFIXES for file in self._named(header.stem + suffix)]
-        return [file for file in found if self.header_of(file) == header] or found
+        candidates = [
+            file for suffix in DATA_SUFFIXES for file in self._named(header.stem + suffix)
+        ]
+        return [file for file in candidates if self.header_of(file) == header] or candidates
 
     def _named(self, name: str) -> list[Path]:
         files = self._by_name.get(name.lower(), [])
@@ -129,14 +131,14 @@ class Layout:
         expected, row = self._bytes, self.shape[2] * self.dtype.itemsize
         if self.compressed:
             check_unpacked_size(self.data, expected)
-        found = len(self._expanded()) if self.compressed else self.data.stat().st_size
-        surplus = found - expected
+        actual = len(self._expanded()) if self.compressed else self.data.stat().st_size
+        surplus = actual - expected
         if not (0 <= surplus < row or (surplus == self._frame and self.interleave != "bsq")):
             cause = (
                 "is cut short or its header is wrong" if surplus < 0 else "does not fit its header"
             )
             raise header.fault(
-                f"{expected:,} bytes expected and {found:,} found: {self.data.name} {cause}"
+                f"{expected:,} bytes expected and {actual:,} found: {self.data.name} {cause}"
             )
 
     def read(self) -> np.ndarray:

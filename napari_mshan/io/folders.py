@@ -33,8 +33,10 @@ def find_fields(folder: Path, read_options: ReadOptions, chosen: Collection[Path
         cubes = {file: cube for file, cube in cubes.items() if cube.path.resolve() not in chosen}
 
     def named(test: Callable[[str], str | None]) -> dict[Path, str]:
-        found = ((file, filter(None, map(test, file.relative_to(folder).parts))) for file in cubes)
-        return {file: kind for file, kinds in found if (kind := next(kinds, None))}
+        named_parts = (
+            (file, filter(None, map(test, file.relative_to(folder).parts))) for file in cubes
+        )
+        return {file: kind for file, kinds in named_parts if (kind := next(kinds, None))}
 
     roles, kinds = named(role_of), named(derived_kind)
     plain = [cube for file, cube in cubes.items() if file not in roles and file not in kinds]
@@ -46,7 +48,7 @@ def find_fields(folder: Path, read_options: ReadOptions, chosen: Collection[Path
     for file, cube in cubes.items():
         if file not in left_out and file not in references:
             by_folder[home(file)].append(cube)
-    fields = {place: merge_twins(own) for place, own in by_folder.items()}
+    fields = {place: merge_twins(folder_cubes) for place, folder_cubes in by_folder.items()}
     return Contents(_one_slide(folder, fields), references, left_out)
 
 
@@ -86,10 +88,14 @@ def _one_slide(folder: Path, fields: dict[Path, list[Cube]]) -> list[Cube]:
             "place"
         )
     deep = [place for place in places if len(place.parts) > 1]
-    bags = [place.relative_to(folder) for place, own in fields.items() if len(own) > 1]
+    bags = [
+        place.relative_to(folder) for place, folder_cubes in fields.items() if len(folder_cubes) > 1
+    ]
     if places and (deep or bags or (folder / "cohort.csv").exists()):
         raise InputError(
             f"{folder}: it holds several slides, or fields at several depths. Open one, such as "
             f"{(*deep, *bags, *places)[0].as_posix()}, or move a slide's fields side by side"
         )
-    return here or [replace(own[0], name=place.name) for place, own in fields.items()]
+    return here or [
+        replace(folder_cubes[0], name=place.name) for place, folder_cubes in fields.items()
+    ]

@@ -44,7 +44,7 @@ def near_pairs(queries: np.ndarray, known: np.ndarray) -> np.ndarray:
     """
     asked = np.concatenate([queries, ~queries], axis=1).reshape(-1, BYTES).view(np.uint16)
     stored = np.ascontiguousarray(known).view(np.uint16)
-    found = [np.empty((0, 2), int)]
+    pairs = [np.empty((0, 2), int)]
     for word in range(stored.shape[1]):
         order = np.argsort(stored[:, word], kind="stable")
         keys = stored[order, word]
@@ -57,8 +57,8 @@ def near_pairs(queries: np.ndarray, known: np.ndarray) -> np.ndarray:
                 np.arange(len(query)) + np.repeat(first - counts.cumsum() + counts, counts)
             ]
             near = np.bitwise_count(asked[query] ^ stored[match]).sum(axis=1) <= NEAR_BITS
-            found.append(np.c_[query[near] // 16, match[near]])
-    return np.unique(np.concatenate(found), axis=0)
+            pairs.append(np.c_[query[near] // 16, match[near]])
+    return np.unique(np.concatenate(pairs), axis=0)
 
 
 def _chosen(fields: Sequence[Cube]) -> Sequence[int]:

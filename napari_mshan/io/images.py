@@ -50,7 +50,9 @@ def open_tiff(path: Path) -> HeaderlessArray:
         )
         kept = [index for index, letter in enumerate(axes) if shape[index] > 1 or letter in "YX"]
         shape, axes = tuple(shape[index] for index in kept), "".join(axes[index] for index in kept)
-        further = any(sum(n > PICTURE_BANDS for n in own.shape) > 2 for own in file.series[1:])
+        further = any(
+            sum(n > PICTURE_BANDS for n in series.shape) > 2 for series in file.series[1:]
+        )
         if not further:
             check_axes(path, shape)
         if further or series.is_multifile or (file.is_ome and len(file.series) > 1):
@@ -106,6 +108,6 @@ def _ome_facts(xml: str) -> tuple[np.ndarray | None, float | None]:
 
 
 def _from_names(names: list[str]) -> np.ndarray | None:
-    found = [re.fullmatch(r"\s*(\d{3,4}(?:\.\d+)?)\s*(?:nm)?\s*", name) for name in names]
-    values = [float(match[1]) for match in found if match]
+    matches = [re.fullmatch(r"\s*(\d{3,4}(?:\.\d+)?)\s*(?:nm)?\s*", name) for name in names]
+    values = [float(match[1]) for match in matches if match]
     return np.array(values) if len(values) == len(names) > 1 and min(values) >= 150 else None

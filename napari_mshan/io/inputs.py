@@ -28,7 +28,11 @@ def slide_inputs(slide: Slide) -> Inputs:
         "fields": _digest((slide.fingerprint, sorted(field.shape for field in fields))),
         "wavelengths": _digest(list(zip(nanometres, (f.bad_bands for f in fields), strict=True))),
         "references": _digest(
-            [own and (own.fingerprint, own.scale) for f in fields for own in (f.white, f.dark)]
+            [
+                reference and (reference.fingerprint, reference.scale)
+                for f in fields
+                for reference in (f.white, f.dark)
+            ]
         ),
         "scale": _digest([(field.scale, field.ignore_value) for field in fields]),
         "pixel size": str(slide.pixel_size),

@@ -78,29 +78,31 @@ def split_classes(labels: Sequence[str], normal: str | None = None) -> Iterator[
 
 def order_classes(labels: Sequence[str], positive: str | None, normal: str | None) -> list[str]:
     """The distinct labels, with the normal class first. It is named, or is a usual word."""
-    found = sorted(set(labels))
-    known = {class_key(label): label for label in found}
-    choices = ", ".join(map(repr, found[:12]))
-    if len(found) < 2:
+    distinct = sorted(set(labels))
+    known = {class_key(label): label for label in distinct}
+    choices = ", ".join(map(repr, distinct[:12]))
+    if len(distinct) < 2:
         raise InputError(f"training needs two classes or more, and the only label is {choices}")
     for named in filter(None, (positive, normal)):
         if class_key(named.strip()) not in known:
             raise InputError(f"no slide has the label {named!r}; the labels are {choices}")
-    others = [own for own in found if not positive or own != known[class_key(positive.strip())]]
+    others = [
+        text for text in distinct if not positive or text != known[class_key(positive.strip())]
+    ]
     if normal:
         candidates = [label for label in others if label == known[class_key(normal.strip())]]
     elif len(others) == 1:
         candidates = others
     else:
         candidates = [label for label in others if meaning(label) == "normal"]
-        if len(candidates) > 1 and len(found) > 2:  # as in normal, benign and malignant
+        if len(candidates) > 1 and len(distinct) > 2:  # as in normal, benign and malignant
             candidates = [label for label in candidates if class_key(label) in HEALTHY]
     if len(candidates) != 1:
         raise InputError(
             f"it is not clear which of {choices} is the normal class; name it with --normal"
-            + ", or name the other with --positive" * (len(found) == 2)
+            + ", or name the other with --positive" * (len(distinct) == 2)
         )
-    return [candidates[0], *(label for label in found if label != candidates[0])]
+    return [candidates[0], *(label for label in distinct if label != candidates[0])]
 
 
 def finding_name(label: str) -> str:

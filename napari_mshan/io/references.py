@@ -43,23 +43,23 @@ class References:
             return self._chosen[role]
         folder = field.path.absolute().parent
         for place in (folder, folder.parent)[: 1 + look_above]:
-            found = self._in(place, role)
+            references = self._in(place, role)
             # Radiance and counts are different quantities: each needs references of its own.
-            alike = [cube for cube in found if _is_radiance(cube) == _is_radiance(field)]
-            if found and not alike and role == "white":
+            alike = [cube for cube in references if _is_radiance(cube) == _is_radiance(field)]
+            if references and not alike and role == "white":
                 raise InputError(
-                    f"{found[0].path}: one of this reference and {field.path.name} is radiance "
-                    "(_rad) and the other is counts; calibrate both, or neither"
+                    f"{references[0].path}: one of this reference and {field.path.name} is "
+                    "radiance (_rad) and the other is counts; calibrate both, or neither"
                 )
             words = words_of(field.name)
-            own = [cube for cube in alike if words_of(cube.name)[-len(words) :] == words]
-            if len(own or alike) > 1:
-                names = ", ".join(cube.path.name for cube in own or alike)
+            namesakes = [cube for cube in alike if words_of(cube.name)[-len(words) :] == words]
+            if len(namesakes or alike) > 1:
+                names = ", ".join(cube.path.name for cube in namesakes or alike)
                 raise MissingOption(
                     f"{field.path}: {names} could each be its {role} reference; choose one"
                 )
             if alike:
-                return (own or alike)[0]
+                return (namesakes or alike)[0]
         return None
 
     def _in(self, folder: Path, role: str) -> list[Cube]:

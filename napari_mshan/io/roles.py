@@ -50,13 +50,17 @@ def is_reference(cube: Cube, role: str, fields: Sequence[Cube]) -> bool:
     alike = [f for f in fields if (f.shape[0], not f.unit) == (cube.shape[0], not cube.unit)]
     if (fields and not alike) or is_blank(picture := thumbnail(cube)):
         return True
-    others = [own for own in map(thumbnail, spread(alike, COMPARED_FIELDS)) if not is_blank(own)]
+    others = [
+        field_picture
+        for field_picture in map(thumbnail, spread(alike, COMPARED_FIELDS))
+        if not is_blank(field_picture)
+    ]
     if not others:
         return bool(alike)
-    levels = [own.mean() for own in others]
+    levels = [field_picture.mean() for field_picture in others]
     offset = 0.1 * np.mean(levels)
-    own, *theirs = (contrast(detail(each, offset)) for each in (picture, *others))
-    share = own / (np.median(theirs) + 1e-12)
+    its_contrast, *theirs = (contrast(detail(each, offset)) for each in (picture, *others))
+    share = its_contrast / (np.median(theirs) + 1e-12)
     # Dividing by a white lowers a field's contrast where their correlation is over share / 2.
     common = np.median([correlations(picture, each)[0] for each in others])
     if share < FAINT or common > max(min(share, 1) / 2, 0.25):

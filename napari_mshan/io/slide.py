@@ -50,7 +50,7 @@ class Slide:
         names = defaultdict(list)
         for name, reason in self.left_out.items():
             names[reason].append(name)
-        return [f"Left out ({reason}): {listed(own, 10)}." for reason, own in names.items()]
+        return [f"Left out ({reason}): {listed(files, 10)}." for reason, files in names.items()]
 
     @property
     def scan(self) -> Scan | None:
@@ -176,9 +176,13 @@ def _open_cubes(
     role = None if path.is_dir() else role_of(path.name)
     if not (role and is_reference(fields[0], role, [])):  # a reference is viewed as it is
         references = References(fields, white, dark, read_options)
-        fields = [references.attach(own, look_above=_has_own_folder(own, path)) for own in fields]
-    if not any(own.raw for own in fields):  # a twin's references have done their work
-        applied = {cube.path.absolute() for own in fields for cube in (own.white, own.dark) if cube}
+        fields = [
+            references.attach(field, look_above=_has_own_folder(field, path)) for field in fields
+        ]
+    if not any(field.raw for field in fields):  # a twin's references have done their work
+        applied = {
+            cube.path.absolute() for field in fields for cube in (field.white, field.dark) if cube
+        }
         left_out |= {
             f: "a reference that was not applied" for f in unused if f.absolute() not in applied
         }

@@ -9,18 +9,18 @@ from scipy.special import log_softmax, softmax
 from napari_mshan.messages import TOO_CLOSE, TYPE_UNCERTAIN
 
 CLOSE = (0.4, 0.6)
-"""A slide whose chance of not being normal lies in this range is always a close case."""
+"""A slide whose probability of not being normal lies in this range is always a close case."""
 
 
 class Calibrator(BaseModel, frozen=True):
-    """The calibration and the cuts. Class 0 is the normal class."""
+    """The calibration and the thresholds. Class 0 is the normal class."""
 
     slope: float = 1.0
     biases: list[float]
     negative_below: float = CLOSE[0]
     positive_from: float = CLOSE[1]
     sensitivity: float = 0.0
-    """The chance that a new positive slide escapes a negative call, by the held-out slides."""
+    """The sensitivity that the held-out slides support for the negative threshold."""
 
     def calibrated(self, logits: np.ndarray) -> np.ndarray:
         return self.slope * logits + np.array(self.biases)
@@ -56,7 +56,7 @@ class Calibrator(BaseModel, frozen=True):
         counts = np.bincount(labels, minlength=classes)
         if counts[0] == 0 or counts[1:].sum() == 0:
             return cls(biases=[0.0] * classes)
-        # Platt's soft targets: n slides cannot vouch for more than (n + 1) / (n + 2).
+        # Platt's soft targets: n slides cannot support more than (n + 1) / (n + 2).
         smoothing = 1 / (counts[labels, None] + 2)
         targets = np.where(
             np.eye(classes, dtype=bool)[labels], 1 - smoothing, smoothing / (classes - 1)

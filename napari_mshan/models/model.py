@@ -130,8 +130,8 @@ class Model:
     def to_bytes(self) -> bytes:
         tensors = {f"network.{key}": value for key, value in self.network.state_dict().items()}
         arrays = {"training.hashes": self.hashes}
-        for part, own in (("basis", self.basis), ("domain", self.domain)):
-            arrays |= {f"{part}.{key}": value for key, value in vars(own).items()}
+        for part, component in (("basis", self.basis), ("domain", self.domain)):
+            arrays |= {f"{part}.{key}": value for key, value in vars(component).items()}
         tensors |= {key: torch.tensor(np.ascontiguousarray(value)) for key, value in arrays.items()}
         return tensor_files.to_bytes(tensors, self.card.model_dump(by_alias=True))
 

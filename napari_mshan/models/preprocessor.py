@@ -90,16 +90,16 @@ class Preprocessor(nn.Module):
         # Two more rows give what finds dust and hot pixels.
         probes = torch.stack([resampler.mean(1), ripple(resampler, self.noise)])
         matrix = torch.cat([(resampler @ self.projection).T, probes])
-        found = matrix.new_empty(len(field_batch.fields), len(rows), len(matrix), width)
+        projected = matrix.new_empty(len(field_batch.fields), len(rows), len(matrix), width)
         for start, strip in self._strips(field_batch, rows):
-            found[:, start : start + strip.shape[1]] = matrix @ strip
-        components = found.new_empty(*found.shape[:2], width, len(matrix) - 2)
-        torch.sub(found[:, :, :-2].transpose(2, 3), self.mean @ self.projection, out=components)
+            projected[:, start : start + strip.shape[1]] = matrix @ strip
+        components = projected.new_empty(*projected.shape[:2], width, len(matrix) - 2)
+        torch.sub(projected[:, :, :-2].transpose(2, 3), self.mean @ self.projection, out=components)
         if self.transmittance and self.bands.count >= self.settings.dust_bands:
-            remove_dust(components, found[:, :, -2], self.settings.dust_absorbance)
+            remove_dust(components, projected[:, :, -2], self.settings.dust_absorbance)
         components.nan_to_num_(0)
         if self.bands.count >= self.settings.hot_pixel_bands:
-            repair_hot_pixels(components, found[:, :, -1], self.settings.hot_pixel_deviations)
+            repair_hot_pixels(components, projected[:, :, -1], self.settings.hot_pixel_deviations)
         return components
 
     def sample(self, field_batch: FieldBatch) -> Tensor:

@@ -22,13 +22,13 @@ def pseudo_labels(
 
     A tile can be positive only for its slide's class.
     """
-    own = F.one_hot(labels, scores.shape[1] + 1)[:, 1:].float()
+    slide_class = F.one_hot(labels, scores.shape[1] + 1)[:, 1:].float()
     if kind == "random":
-        return own * torch.rand(scores.shape)
+        return slide_class * torch.rand(scores.shape)
     if kind != "posterior":
         low, high = scores.aminmax(dim=0)
         soft = (scores - low) / (high - low).clamp(min=1e-12)
-        return own * (soft if kind == "soft" else soft > 0.5)
+        return slide_class * (soft if kind == "soft" else soft > 0.5)
     if progress >= WARM_UP:
         for label in labels[labels > 0].unique().tolist():
             column, in_class = scores[:, label - 1].numpy(), (labels == label).numpy()
@@ -36,14 +36,14 @@ def pseudo_labels(
                 column[in_class], column[labels == 0], slides[in_class].numpy()
             )
             smoothing = np.interp(progress, (WARM_UP, SETTLED), (0.5, FINAL_SMOOTHING))
-            own[in_class, label - 1] = torch.from_numpy(
+            slide_class[in_class, label - 1] = torch.from_numpy(
                 smoothing + (1 - smoothing) * probabilities
             ).float()
-    return own
+    return slide_class
 
 
 def posterior(mixed: np.ndarray, normal: np.ndarray, slides: np.ndarray) -> np.ndarray:
-    """The chance that each tile of the positive slides is positive, given only scores.
+    """The probability that each tile of the positive slides is positive, given only scores.
 
     Those tiles are a mixture: `f_mixed = share * f_positive + (1 - share) * f_normal`. Low scores
     hold only normal tiles, which gives the share; an isotonic fit gives the ratio of densities.

@@ -37,7 +37,7 @@ def export_slide(
     """
     digest = hashlib.blake2b(bytes(slide.path.resolve()), digest_size=4).hexdigest()
     name = re.sub(r'[<>:"/\\|?*\0-\x1f]', "_", slide.name)[:60]
-    names = [f"{name}-{digest}/{own}" for own in FILES]
+    names = [f"{name}-{digest}/{file}" for file in FILES]
     check_outputs(out, names)
     # A heatmap left from another model would read as this one's finding, so it is removed.
     maps = _maps(slide, result) if result and result.valid else [None] * 3
@@ -52,7 +52,7 @@ def _maps(slide: Slide, result: Result) -> list[bytes]:
     assert result.evidence_maps and result.attention_maps
     step = slide.scan.overview_step if slide.scan else 1
     thinned = every(step), every(step)
-    planes = [own.image[thinned] for own in (result.evidence_maps, result.attention_maps)]
+    planes = [maps.image[thinned] for maps in (result.evidence_maps, result.attention_maps)]
     channels = {"axes": "CYX", "Channel": {"Name": ["evidence", "attention"]}}
     return [
         json.dumps(geojson(result)).encode(),

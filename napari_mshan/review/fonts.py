@@ -13,9 +13,9 @@ def printable(text: str) -> tuple[str, list[str]]:
 
     A character that no installed font has is written as its code, so that no two names look alike.
     """
-    found = {letter: _family_for(letter) for letter in dict.fromkeys(text)}
-    shown = "".join(letter if found[letter] else f"[U+{ord(letter):04X}]" for letter in text)
-    return shown, list(dict.fromkeys([BASE, *filter(None, found.values())]))
+    family_of = {letter: _family_for(letter) for letter in dict.fromkeys(text)}
+    shown = "".join(letter if family_of[letter] else f"[U+{ord(letter):04X}]" for letter in text)
+    return shown, list(dict.fromkeys([BASE, *filter(None, family_of.values())]))
 
 
 @cache

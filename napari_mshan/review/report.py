@@ -40,7 +40,7 @@ def pdf_report(slide: Slide, result: Result | None, signoffs: Sequence[SignOff])
     page, display = Figure(A4, layout="constrained"), Display(slide)
     page.get_layout_engine().set(rect=(0.05, 0.03, 0.9, 0.94))  # type: ignore[call-arg, union-attr]
     heading = _heading(slide, result, signoffs[-1] if signoffs else None)
-    inches = min(0.2 + sum(_height(*own[:3]) for own in heading) / 72, 6)
+    inches = min(0.2 + sum(_height(*paragraph[:3]) for paragraph in heading) / 72, 6)
     rest, spectra = 7.8 - inches, 0.002 if slide.scan else 0.3
     top, pictures, charts, bottom = page.subfigures(
         4, height_ratios=(inches, rest * (1 - spectra), rest * spectra, 3.2), squeeze=False
@@ -102,7 +102,7 @@ def _heading(slide: Slide, result: Result | None, signoff: SignOff | None) -> li
         return [*paragraphs, (" ".join(slide.notes), 8, 30, AMBER)]
     if signed and _disagree(signed, result):
         paragraphs.append(("The signed finding disagrees with the model's call.", 11, 1, AMBER))
-    details = " ".join([result.chances, *result.reasons]).strip()
+    details = " ".join([result.probability_text, *result.reasons]).strip()
     return [*paragraphs, (details, 9, 6, "black"), (" ".join(result.notes), 8, 30, AMBER)]
 
 
@@ -158,8 +158,8 @@ def _plots(part: SubFigure, display: Display, result: Result | None) -> None:
         ("whole slide", spectrum_reader.axis, sample.mean(axis=1), sample.std(axis=1))
     ]
     if result and result.valid and result.evidence_maps and result.band_attention is not None:
-        if found := spectrum_reader.over(np.asarray(result.evidence_maps.image) > 0, scale):
-            curves.append(("hotspots", spectrum_reader.axis, *found))
+        if mean_spectrum := spectrum_reader.over(np.asarray(result.evidence_maps.image) > 0, scale):
+            curves.append(("hotspots", spectrum_reader.axis, *mean_spectrum))
         plots.band_attention(right, result.model.card.acquisition.bands, result.band_attention)
         right.set(ylabel="Weight in the answer", yticks=[])
     else:

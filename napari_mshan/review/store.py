@@ -117,7 +117,10 @@ class Store:
                 """INSERT INTO slides VALUES (?, ?, ?) ON CONFLICT (path) DO UPDATE SET
                 patient = iif(excluded.patient = '', patient, excluded.patient),
                 options = iif(excluded.options = '{}' AND NOT ?, options, excluded.options)""",
-                [(own.path, own.patient, json.dumps(own.options), complete) for own in listings],
+                [
+                    (entry.path, entry.patient, json.dumps(entry.options), complete)
+                    for entry in listings
+                ],
             )
 
     def remove(self, paths: Iterable[str]) -> None:
@@ -145,8 +148,8 @@ class Store:
 
     def summary(self, path: str, model: str, stamp: str) -> dict[str, Any] | None:
         """Only for this very model, and the slide exactly as it was."""
-        found = self._result("summary", path, model, stamp)
-        return found and json.loads(found)
+        stored = self._result("summary", path, model, stamp)
+        return stored and json.loads(stored)
 
     def content(self, path: str, model: str, stamp: str) -> bytes | None:
         return self._result("content", path, model, stamp)
@@ -156,7 +159,7 @@ class Store:
         with self._open() as database:
             database.executemany(
                 "INSERT OR IGNORE INTO seen VALUES (?, ?)",
-                [(reviewer_key(reviewer), own) for own in fingerprints],
+                [(reviewer_key(reviewer), fingerprint) for fingerprint in fingerprints],
             )
 
     def has_seen(self, reviewer: str, fingerprint: str) -> bool:
@@ -177,7 +180,7 @@ class Store:
 
     def signoffs(self) -> list[SignOff]:
         """The oldest first."""
-        names = [own.name for own in fields(SignOff)]
+        names = [field.name for field in fields(SignOff)]
         with self._open() as database:
             rows = database.execute(
                 f"SELECT {', '.join(names)} FROM signoffs ORDER BY number"
@@ -189,10 +192,10 @@ class Store:
 
     def _result(self, column: str, *key: str) -> Any:
         with self._open() as database:
-            found = database.execute(
+            row = database.execute(
                 f"SELECT {column} FROM results WHERE (path, model, stamp) = (?, ?, ?)", key
             ).fetchone()
-        return found and found[0]
+        return row and row[0]
 
     @contextmanager
     def _open(self) -> Iterator[sqlite3.Connection]:

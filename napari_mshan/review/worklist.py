@@ -80,24 +80,24 @@ def add_slides(store: Store, source: Path) -> list[str]:
         )
         return [*table.problems, *table.notes]
     with naming_errors(source):
-        if source.is_file() or any(own.is_file() and is_ours(own) for own in entries(source)):
+        if source.is_file() or any(child.is_file() and is_ours(child) for child in entries(source)):
             store.add([WorklistEntry(str(source.resolve()))])
             return []
-    found = find_slides(source, unclear="slides")
-    if not found.labels:
-        raise InputError(" ".join([f"{source}: no slides were found here.", *found.notes]))
-    store.add([WorklistEntry(str(slide.resolve())) for slide in found.labels])
-    return found.notes
+    discovery = find_slides(source, unclear="slides")
+    if not discovery.labels:
+        raise InputError(" ".join([f"{source}: no slides were found here.", *discovery.notes]))
+    store.add([WorklistEntry(str(slide.resolve())) for slide in discovery.labels])
+    return discovery.notes
 
 
-def listing_of(slide: Slide, listings: Iterable[WorklistEntry]) -> WorklistEntry:
+def entry_for(slide: Slide, listings: Iterable[WorklistEntry]) -> WorklistEntry:
     """An open slide as it was opened, with the patient that the list gives it."""
 
     def plain(value: Any) -> Any:
         return str(Path(value).absolute()) if isinstance(value, os.PathLike) else value.tolist()
 
     path = str(slide.path.resolve())
-    patient = next((own.patient for own in listings if own.path == path), "")
+    patient = next((entry.patient for entry in listings if entry.path == path), "")
     return WorklistEntry(path, patient, json.loads(json.dumps(dict(slide.options), default=plain)))
 
 
@@ -117,7 +117,11 @@ class SignOffs:
 
     def decided_by(self, reviewer: str, fingerprint: str | None) -> bool:
         """Deferring is no answer, so it does not lift the blind."""
-        decided = (reviewer_key(own.reviewer) for own in self.history(fingerprint) if own.decision)
+        decided = (
+            reviewer_key(signoff.reviewer)
+            for signoff in self.history(fingerprint)
+            if signoff.decision
+        )
         return reviewer_key(reviewer) in decided
 
     def agreement(self, statuses: Iterable[SlideStatus]) -> str:
@@ -131,9 +135,9 @@ class SignOffs:
         }
         pairs = [(e, known.get(e.fingerprint, SlideStatus())) for e in firsts.values() if e.blind]
         called = [
-            same_finding(str(entry.decision), call, own.classes * (call in own.classes))
-            for entry, own in pairs
-            if (call := entry.model_call if entry.model_checksum else own.call)
+            same_finding(str(entry.decision), call, status.classes * (call in status.classes))
+            for entry, status in pairs
+            if (call := entry.model_call if entry.model_checksum else status.call)
         ]
         agreed = sum(called)
         uncalled = f" It made no call on {len(pairs) - len(called)} more." * (
@@ -192,17 +196,20 @@ def export_cohort(
     latest, rows = {entry.fingerprint: entry for entry in entries}, []
     for entry in latest.values():
         listing = listed.get(entry.path, WorklistEntry(entry.path))
-        own, patient = listing.options, listing.patient or entry.patient
+        options, patient = listing.options, listing.patient or entry.patient
         try:
             unchanged = (
-                entry.decision and open_slide(entry.path, **own).fingerprint == entry.fingerprint
+                entry.decision
+                and open_slide(entry.path, **options).fingerprint == entry.fingerprint
             )
         except InputError:
             unchanged = False
         if unchanged:
             near = Path(entry.path).is_relative_to(path.parent.resolve())
             slide = os.path.relpath(entry.path, path.parent.resolve()) if near else entry.path
-            rows.append((slide, patient, entry.decision, *(own.get(key, "") for key in OPENING)))
+            rows.append(
+                (slide, patient, entry.decision, *(options.get(key, "") for key in OPENING))
+            )
     if not rows:
         raise InputError("No slide has a sign-off with a class yet.")
     used = 3 + len(OPENING) * any(any(row[3:]) for row in rows)

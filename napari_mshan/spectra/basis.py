@@ -79,10 +79,10 @@ class PixelStatistics:
         """
         scatter = np.zeros((3, rest.shape[1], rest.shape[1]))
         for grids in slides:
-            found = np.array(
+            anomalies = np.array(
                 [_extremes(np.nan_to_num((grid - self.mean) @ rest)) for grid in grids]
             )
-            for size, windows in enumerate(found.swapaxes(0, 1)):
+            for size, windows in enumerate(anomalies.swapaxes(0, 1)):
                 top = windows[np.argsort(-np.linalg.norm(windows, axis=1))[:WINDOWS_PER_SLIDE]]
                 scatter[size] += top.T @ top
         total = sum(part / (np.trace(part) + 1e-12) for part in scatter)

@@ -39,5 +39,5 @@ def _bands(field: Cube) -> str:
 
 
 def _distinct(descriptions: Iterable[str]) -> str:
-    found = list(dict.fromkeys(descriptions))
-    return "; ".join(found[:3]) + f"; and {len(found) - 3} more" * (len(found) > 3)
+    distinct = list(dict.fromkeys(descriptions))
+    return "; ".join(distinct[:3]) + f"; and {len(distinct) - 3} more" * (len(distinct) > 3)

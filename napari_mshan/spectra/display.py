@@ -129,8 +129,10 @@ class Display:
                 self._held(field), np.s_[stored : stored + 1], *map(as_slice, window)
             )[0]
 
-        pieces = ((field.origin, field.extent, partial(read, field)) for field in self.slide.fields)
-        return pasted(pieces, rows, columns, np.nan)
+        patches = (
+            (field.origin, field.extent, partial(read, field)) for field in self.slide.fields
+        )
+        return pasted(patches, rows, columns, np.nan)
 
     def _held(self, field: Cube) -> Cube:
         """The field, on one map of its file: mapping anew takes most of a band's time.
@@ -140,7 +142,7 @@ class Display:
         if len(self.slide.fields) > HELD_FIELDS:
             return field
         with naming_errors(field.path):
-            version = [(own.st_size, own.st_mtime_ns) for own in map(Path.stat, field.files)]
+            version = [(stat.st_size, stat.st_mtime_ns) for stat in map(Path.stat, field.files)]
         if field not in self._maps or self._maps[field][0] != version:
             data = field.data
             self._maps[field] = version, replace(field, read=lambda: data)

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 Patch = tuple[tuple[int, int], tuple[int, ...], Callable[[range, range], np.ndarray]]
-"""A corner, a size, and a function from rows and columns within the piece to their values."""
+"""A corner, a size, and a function from rows and columns within the patch to their values."""
 
 
 @dataclass(frozen=True, eq=False)
 class LazyImage:
-    """Indexing gives another sheet, and `np.asarray` computes it."""
+    """Indexing gives another image, and `np.asarray` computes it."""
 
     read: Callable[..., np.ndarray]
     """From a range along each axis to the values there."""
@@ -69,15 +69,15 @@ def as_slice(pixels: range) -> slice:
 
 
 def shrunk(image: LazyImage, longest: int) -> np.ndarray:
-    """A (y, x, ...) sheet's pixels, thinned until no side is over `longest`."""
+    """A (y, x, ...) image's pixels, thinned until no side is over `longest`."""
     step = min(-(-max(image.shape[:2]) // longest), min(image.shape[:2]))
     return np.asarray(image[every(step), every(step)])
 
 
-def pasted(pieces: Iterable[Patch], rows: range, columns: range, fill: float) -> np.ndarray:
-    """(y, x) float32: what the pieces hold at some rows and columns of the slide."""
+def pasted(patches: Iterable[Patch], rows: range, columns: range, fill: float) -> np.ndarray:
+    """(y, x) float32: what the patches hold at some rows and columns of the slide."""
     canvas = np.full((len(rows), len(columns)), fill, np.float32)
-    for (top, left), (height, width), read in pieces:
+    for (top, left), (height, width), read in patches:
         down, own_rows = _overlap(rows, top, height)
         across, own_columns = _overlap(columns, left, width)
         if own_rows and own_columns:
@@ -86,7 +86,7 @@ def pasted(pieces: Iterable[Patch], rows: range, columns: range, fill: float) ->
 
 
 def _overlap(wanted: range, start: int, length: int) -> tuple[slice, range]:
-    """Which of the wanted pixels lie in a piece, and where in it."""
+    """Which of the wanted pixels lie in a patch, and where in it."""
     inside = np.s_[bisect_left(wanted, start) : bisect_left(wanted, start + length)]
-    found = wanted[inside]
-    return inside, range(found.start - start, found.stop - start, found.step)
+    indices = wanted[inside]
+    return inside, range(indices.start - start, indices.stop - start, indices.step)

@@ -55,14 +55,14 @@ class SpectrumReader:
         """The mean and standard deviation under a mask of the mosaic; None if it covers nothing."""
         moments = np.zeros((3, self.display.count))
         for field in self.display.slide.fields:
-            own = within(mask, field)
-            used = np.flatnonzero(own.any(axis=0))
+            field_mask = within(mask, field)
+            used = np.flatnonzero(field_mask.any(axis=0))
             for rows in _strips(field):
-                if own[rows].any():
+                if field_mask[rows].any():
                     columns = np.s_[used[0] : used[-1] + 1]
-                    values = self.block(field, rows, columns, scale)[:, own[rows, columns]].astype(
-                        float
-                    )
+                    values = self.block(field, rows, columns, scale)[
+                        :, field_mask[rows, columns]
+                    ].astype(float)
                     moments += [
                         np.isfinite(values).sum(axis=1),
                         np.nansum(values, axis=1),
@@ -94,9 +94,9 @@ class SpectrumReader:
         sample = self.sample(scale)
         live = np.isfinite(sample).mean(axis=1) > 0.5
         pixels = sample[live][:, np.isfinite(sample[live]).all(axis=0)].T
-        found = PixelStatistics([pixels], np.zeros((1, live.sum())))
-        weights = found.whitening[:, :count].T.astype(np.float32)
-        centre = (found.mean @ found.whitening)[:count, None, None]
+        statistics = PixelStatistics([pixels], np.zeros((1, live.sum())))
+        weights = statistics.whitening[:, :count].T.astype(np.float32)
+        centre = (statistics.mean @ statistics.whitening)[:count, None, None]
         return self._pictures(
             lambda block: np.tensordot(weights, block[live], 1) - centre, scale, progress
         )

@@ -71,9 +71,9 @@ def field_findings(cube: Cube) -> list[str]:
         ]
     )
     findings += [
-        f"{kind} bands ({listed(names[own].tolist())})"
-        for kind, own in (("dead", dead), ("noisy", noisy))
-        if own.any()
+        f"{kind} bands ({listed(names[affected].tolist())})"
+        for kind, affected in (("dead", dead), ("noisy", noisy))
+        if affected.any()
     ]
     return findings + _structure(blocks[~dead & ~noisy])
 

@@ -79,7 +79,7 @@ class Augmenter:
             turned = uniforms[:, 4:5] < 0.5
             down, across = np.where(turned, across, down), np.where(turned, down, across)
         down = down + np.arange(count)[:, None] * height * width
-        first, second = (torch.from_numpy(own).to(stack.device) for own in (down, across))
+        first, second = (torch.from_numpy(offsets).to(stack.device) for offsets in (down, across))
         moved = stack.flatten(0, 2).index_select(0, (first[:, :, None] + second[:, None]).flatten())
         pixels = moved.view(count, height * width, -1).float()
         scale = pixels.new_tensor(gain)

@@ -44,13 +44,13 @@ def rank_bands(
         raise InputError(
             f"{run.folder}: choosing bands needs a run with a training split, not --folds"
         )
-    found: dict[str, list[np.ndarray]] = {}
+    curves: dict[str, list[np.ndarray]] = {}
     for slide in with_progress(
         training[:: -(-len(training) // RANKING_SLIDES)], "Ranking bands", progress
     ):
         if explainer := (result := score(slide, model, device=device)).explainer:
-            found.setdefault(result.target, []).append(explainer.difference())
-    rest = np.array([np.mean(own, axis=0) for own in found.values()])
+            curves.setdefault(result.target, []).append(explainer.difference())
+    rest = np.array([np.mean(slide_curves, axis=0) for slide_curves in curves.values()])
     covariance = np.linalg.inv(model.domain.whitening @ model.domain.whitening.T)
     chosen: list[int] = []
     for _ in range(count):
@@ -88,7 +88,7 @@ def fewer_bands(
     if not run.read_metrics()["figures"]["slides"]:
         raise InputError(f"{run.folder}: this run has no test slides to judge fewer bands on")
     rows = read_cohort(cohort or record["cohort"]).rows
-    before = [(own["slide"], own["split"] == "test") for own in read_table(run.splits)]
+    before = [(row["slide"], row["split"] == "test") for row in read_table(run.splits)]
     if [row.slide for row in rows] != [name for name, _ in before] or any(
         row.split and (row.split == "test") != tested
         for row, (_, tested) in zip(rows, before, strict=True)
@@ -98,7 +98,10 @@ def fewer_bands(
     lists = [
         ",".join(f"{nm:g}" for nm in np.sort(model.wavelengths[ranked[:count]])) for count in counts
     ]
-    variants = {f"{count}-bands": {"bands": own} for count, own in zip(counts, lists, strict=True)}
+    variants = {
+        f"{count}-bands": {"bands": chosen_bands}
+        for count, chosen_bands in zip(counts, lists, strict=True)
+    }
     options = Settings.from_flat(record["settings"]).options() | {"start_from": None}
     runs = [
         *sweep(
@@ -108,20 +111,22 @@ def fewer_bands(
     ]
     counts = [*counts, len(model.wavelengths)]
     metrics = list(map(current_metrics, runs))
-    found = [own["figures"] for own in metrics]
+    figures_by_run = [run_metrics["figures"] for run_metrics in metrics]
     warnings = [
-        f"{n} bands: {w}" for n, own in zip(counts, metrics, strict=True) for w in own["warnings"]
+        f"{n} bands: {w}"
+        for n, run_metrics in zip(counts, metrics, strict=True)
+        for w in run_metrics["warnings"]
     ]
 
     figure = Figure((6, 4), layout="constrained")
     axes = figure.subplots()
     scores = {
-        "AUC": [own["auc"] for own in found],
-        "Accuracy": [own["likeliest"]["accuracy"] for own in found],
+        "AUC": [run_figures["auc"] for run_figures in figures_by_run],
+        "Accuracy": [run_figures["likeliest"]["accuracy"] for run_figures in figures_by_run],
     }
-    for name, own in scores.items():
+    for name, estimates in scores.items():
         value, low, high = (
-            [np.nan if f is None else f[key] for f in own] for key in ("value", "low", "high")
+            [np.nan if f is None else f[key] for f in estimates] for key in ("value", "low", "high")
         )
         axes.plot(counts, value, "o-", label=name)
         axes.fill_between(counts, low, high, alpha=0.2)
@@ -132,7 +137,11 @@ def fewer_bands(
     axes.minorticks_off()
     axes.legend(frameon=False)
     plots.warn_on(figure, metrics[-1]["warnings"])
-    columns = (map(str, counts), *(map(shown, own) for own in scores.values()), [*lists, "all"])
+    columns = (
+        map(str, counts),
+        *(map(shown, estimates) for estimates in scores.values()),
+        [*lists, "all"],
+    )
     table = [["Bands", *scores, "Wavelengths (nm)"], *map(list, zip(*columns, strict=True))]
     contents = plots.to_bytes(figure, "png"), table_bytes(table[0], table[1:])
     write_outputs(out, dict(zip(FILES, contents, strict=True)))

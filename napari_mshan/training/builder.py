@@ -57,7 +57,9 @@ class RunContext:
     def record(self, name: str, history: list[Epoch], epochs: int) -> None:
         self.histories[name] = history
         if self.fabric.is_global_zero:
-            rows = [(fit, *epoch) for fit, own in self.histories.items() for epoch in own]
+            rows = [
+                (fit, *epoch) for fit, epochs_run in self.histories.items() for epoch in epochs_run
+            ]
             write_table(self.run.history, ("fit", *Epoch._fields), rows)
         self.progress(
             "Training", (len(self.histories) - 1) * epochs + len(history), self.fits * epochs
@@ -158,7 +160,9 @@ class ModelBuilder:
         )
         separation = auc(labels > 0, 1 - calibrator.probabilities(logits)[:, 0])
         hashes = [cohort.slides[index].hashes.values[:, 0] for index in self.known]
-        seen = {own for index in self.known for own in cohort.slides[index].fingerprints}
+        seen = {
+            fingerprint for index in self.known for fingerprint in cohort.slides[index].fingerprints
+        }
         card = ModelCard(
             # A path could name a person or a machine, and a model file is meant to be shared.
             settings=replace(
@@ -168,7 +172,7 @@ class ModelBuilder:
             optics=cohort.acquisition,
             limits=fit_checks(
                 [cohort.samples[index] for index in self.known],
-                [SlideStatistics(*own) for own in self.cache.facts("figures", self.known)],
+                [SlideStatistics(*values) for values in self.cache.facts("figures", self.known)],
             ),
             decision=calibrator,
             simulated=all(cohort.slides[index].simulated for index in self.known),

@@ -51,7 +51,7 @@ class Cache:
         self.fields = lru_cache(MAPPED_SLIDES)(self._map)
 
     def fill(self, index: int) -> None:
-        """Read a slide once, for its components and its figures, unless that was done."""
+        """Read a slide once, for its components and its statistics, unless that was done."""
         if self._path(index, "json").exists():
             return
         slide, preprocessor, budget = self.slides[index], self.preprocessor, self.budget
@@ -96,7 +96,7 @@ class Cache:
         ]
 
     def facts(self, name: str, indices: Iterable[int]) -> list:
-        """One of 'figures', 'mean' and 'slope', for each slide."""
+        """One of 'figures' (its statistics), 'mean' and 'slope', for each slide."""
         return [json.loads(self._path(index, "json").read_bytes())[name] for index in indices]
 
     def _path(self, index: int, suffix: str) -> Path:

@@ -32,7 +32,8 @@ class State:
         }
         for number, optimiser in enumerate(self.optimisers):
             groups |= {
-                f"{number} {index}": own for index, own in optimiser.state_dict()["state"].items()
+                f"{number} {index}": parameter_state
+                for index, parameter_state in optimiser.state_dict()["state"].items()
             }
         tensors = {f"{g}/{k}": v for g, group in groups.items() for k, v in group.items()}
         write_whole(path, to_bytes(tensors, {"format_version": FORMAT_VERSION}))

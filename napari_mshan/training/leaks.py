@@ -39,7 +39,7 @@ class Separation(NamedTuple):
     """How to keep shared fields on one side."""
 
     groups: dict[str, str]
-    """For each patient, the one whose side they take when patients are dealt out."""
+    """For each patient, the one whose side they take when patients are assigned to splits."""
     excluded: set[Row]
     """Rows that the table holds out, but that cannot be."""
     problems: list[str]
@@ -50,19 +50,23 @@ def find_overlaps(slides: Mapping[Row, Slide], progress: Progress) -> list[Overl
     """One for each pair of slides, by the likest of their fields."""
     rows = list(slides)
     hashes = [slides[row].hashes for row in with_progress(rows, "Comparing fields", progress)]
-    owners = [(row, index) for row, own in zip(rows, hashes, strict=True) for index in own.fields]
+    owners = [
+        (row, index)
+        for row, slide_hashes in zip(rows, hashes, strict=True)
+        for index in slide_hashes.fields
+    ]
     if not owners:
         return []
-    values = np.concatenate([own.values for own in hashes])
-    found: dict[tuple[Row, Row], Overlap] = {}
+    values = np.concatenate([slide_hashes.values for slide_hashes in hashes])
+    overlaps: dict[tuple[Row, Row], Overlap] = {}
     for one, other in np.unique(np.sort(near_pairs(values, values[:, 0])), axis=0).tolist():
         (first, i), (second, j) = owners[one], owners[other]
-        known = found.get((first, second))
+        known = overlaps.get((first, second))
         if first != second and not (known and known.certain):
             a, b = slides[first].fields[i], slides[second].fields[j]
             certain = correlations(thumbnail(a), thumbnail(b))[0] >= COPY
-            found[first, second] = Overlap(first, second, (a.name, b.name), bool(certain))
-    return list(found.values())
+            overlaps[first, second] = Overlap(first, second, (a.name, b.name), bool(certain))
+    return list(overlaps.values())
 
 
 def separate(slides: Mapping[Row, Slide], folded: bool, progress: Progress) -> Separation:
@@ -70,12 +74,12 @@ def separate(slides: Mapping[Row, Slide], folded: bool, progress: Progress) -> S
     problems, excluded, linked = [], {}, []
     for overlap in find_overlaps(slides, progress):
         first, second = overlap[:2]
-        # Cross-validation pools the training and the validation rows, and deals them anew.
+        # Cross-validation pools the training and the validation rows, and splits them anew.
         sides = ["" if folded and row.split != "test" else row.split for row in (first, second)]
-        dealt = not any(sides) and first.patient != second.patient
+        assigned = not any(sides) and first.patient != second.patient
         if overlap.certain and same_data(slides[first], slides[second]):
             problems.append(listed_twice(second, first))
-        elif overlap.certain and (dealt or sides[0] != sides[1]):
+        elif overlap.certain and (assigned or sides[0] != sides[1]):
             places = f"the splits {first.split} and {second.split}" * (sides[0] != sides[1])
             problems.append(
                 f"row {second.line}: {overlap} are the same field, which cannot belong to "
@@ -84,21 +88,23 @@ def separate(slides: Mapping[Row, Slide], folded: bool, progress: Progress) -> S
         elif sides[0] != sides[1] and {first.split, second.split} <= set(HELD_OUT):
             excluded[max(first, second, key=lambda row: HELD_OUT.index(row.split))] = overlap
         elif first.patient != second.patient:
-            linked.append((overlap, dealt))
+            linked.append((overlap, assigned))
     warnings = [
-        f"{len(excluded)} held-out slides are left out of every figure and threshold, because they "
+        f"{len(excluded)} held-out slides are left out of every metric and threshold, because they "
         f"seem to share a field with another split: {listed(list(map(str, excluded.values())))}."
     ] * bool(excluded)
-    if kept := [str(overlap) for overlap, dealt in linked if dealt]:
+    if kept := [str(overlap) for overlap, assigned in linked if assigned]:
         warnings.append(
             "Slides of different patients seem to share a field, so each pair was kept on one side "
             f"of every split: {listed(kept)}."
         )
-    return Separation(_groups([own for own, _ in linked]), set(excluded), problems, warnings)
+    return Separation(
+        _groups([overlap for overlap, _ in linked]), set(excluded), problems, warnings
+    )
 
 
 def _groups(overlaps: list[Overlap]) -> dict[str, str]:
-    pairs = [(own.first.patient, own.second.patient) for own in overlaps]
+    pairs = [(overlap.first.patient, overlap.second.patient) for overlap in overlaps]
     if not pairs:
         return {}
     names, ends = np.unique(pairs, return_inverse=True)

@@ -201,9 +201,9 @@ class Trainer:
         self, phase: Phase, step: list[np.ndarray], uniforms: np.ndarray, size: int, progress: float
     ) -> torch.Tensor:
         self.network.zero_grad()
-        own = share_of(range(len(step)), self.fabric)
+        share = share_of(range(len(step)), self.fabric)
         total = torch.zeros((), device=self.fabric.device)
-        for part in (list(own[i : i + size]) for i in range(0, len(own), size)):
+        for part in (list(share[i : i + size]) for i in range(0, len(share), size)):
             batch = self.data.batch([step[i] for i in part], uniforms[part], progress)
             with torch.autocast("cuda", torch.bfloat16, enabled=self.half):
                 loss = phase.loss(self.network, batch)

@@ -76,9 +76,9 @@ def one_split(context: RunContext, folds: list[np.ndarray]) -> TrainingOutcome:
 def cross_validation(context: RunContext, folds: list[np.ndarray]) -> TrainingOutcome:
     """Each fold gets its own basis, domain and network, and is calibrated on the other folds."""
     cohort, everything = context.cohort, np.concatenate(folds)
-    found = [_fold(context, f"fold {number}", held) for number, held in enumerate(folds, 1)]
-    logits = np.array([own for fold, _ in found for own, _ in fold])
-    refusals = [reason for fold, _ in found for _, reason in fold]
+    fold_results = [_fold(context, f"fold {number}", held) for number, held in enumerate(folds, 1)]
+    logits = np.array([slide_logits for fold, _ in fold_results for slide_logits, _ in fold])
+    refusals = [reason for fold, _ in fold_results for _, reason in fold]
     labels = cohort.labels[everything]
     fold_of = np.repeat(np.arange(len(folds)), [len(held) for held in folds])
     usable = np.array([not reason for reason in refusals])
@@ -119,7 +119,7 @@ def cross_validation(context: RunContext, folds: list[np.ndarray]) -> TrainingOu
         f"{len(folds)} folds by patient, each with its own basis and domain check, and calibrated "
         "on the other folds' predictions. The final model is calibrated on all of them"
     )
-    explained = [scores for _, own in found for scores in own]
+    explained = [scores for _, fold_scores in fold_results for scores in fold_scores]
     return TrainingOutcome(
         model, builder, entries, method, everything[usable], logits[usable], explained
     )
@@ -136,19 +136,23 @@ def _fold(
         network = builder.fit(name, train)
         model = builder.model(network, builder.held_out(network, val), val)
         if context.fabric.is_global_zero:
-            found, most = [], math.ceil(EXPLAINED_SLIDES / (context.fits - 1))
+            diagnoses, most = [], math.ceil(EXPLAINED_SLIDES / (context.fits - 1))
             explained: list[Scores] = []
             for index in with_progress(held.tolist(), f"Diagnosing {name}", context.progress):
                 result = score(cohort.slides[index], model, device=str(context.fabric.device))
                 logits = (
                     [0.0] * len(cohort.classes) if result.logits is None else result.logits.tolist()
                 )
-                found.append((logits, "" if result.valid else " ".join(result.reasons)))
+                diagnoses.append((logits, "" if result.valid else " ".join(result.reasons)))
                 explain(explained, cohort.rows[index], result, most)
             kept = context.run.fold_model(name).relative_to(context.run.folder).as_posix()
             caution = f"This is the model of {name} of a cross-validation, not the final model."
             write_outputs(context.run.folder, {kept: model.with_warnings([caution]).to_bytes()})
-            stored = {"found": found, "history": context.histories[name], "explained": explained}
+            stored = {
+                "found": diagnoses,
+                "history": context.histories[name],
+                "explained": explained,
+            }
             write_whole(path, json.dumps(stored))
         builder.drop_cache()
     stored = json.loads(path.read_bytes())

@@ -48,8 +48,8 @@ def fit_spectra(
     grids = (
         (
             grid
-            for own in field_batches(slide.fields, reader)
-            for grid in reader.coarse(own, SEARCH_CELL)
+            for batch in field_batches(slide.fields, reader)
+            for grid in reader.coarse(batch, SEARCH_CELL)
         )
         for slide in with_progress(searched, "Searching for rare spectra", progress)
     )

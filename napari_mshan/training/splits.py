@@ -12,7 +12,7 @@ def divide(
 ) -> np.ndarray:
     """Each slide's part. A patient's slides stay together, whatever their classes.
 
-    Patients of the rarest class are dealt first, each to the part that is furthest below its share
+    Patients of the rarest class are assigned first, each to the part furthest below its share
     of that patient's classes. So every part gets every class wherever there are patients enough.
     """
     _, patient_of = np.unique(patients, return_inverse=True)
@@ -24,8 +24,8 @@ def divide(
     shuffled = np.random.default_rng(seed).permutation(len(counts))
     held, parts = np.zeros((len(share), len(totals))), np.zeros(len(counts), int)
     for patient in shuffled[np.argsort(rarest[shuffled], kind="stable")]:
-        own = counts[patient] / totals
-        fullness = (held / totals) @ own / share
+        patient_share = counts[patient] / totals
+        fullness = (held / totals) @ patient_share / share
         parts[patient] = np.lexsort((held.sum(axis=1) / share, -share, fullness.round(9)))[0]
         held[parts[patient]] += counts[patient]
     return parts[patient_of]

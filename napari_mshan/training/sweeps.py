@@ -28,7 +28,9 @@ def named_variants(names: Sequence[str]) -> dict[str, Options]:
             )
         else:
             chosen += (
-                [name] if arch == name else [own for own in VARIANTS if own.split("-")[0] == arch]
+                [name]
+                if arch == name
+                else [variant for variant in VARIANTS if variant.split("-")[0] == arch]
             )
     return {name: VARIANTS[name] for name in chosen}
 

@@ -119,8 +119,10 @@ def prepare(table: StrPath, settings: Settings, progress: Progress = silent) -> 
         raise cohort.refusal(problems + faults)
     slides = list(opened.values())
     samples = [
-        replace(own, fields=spread(own.fields, settings.cohort.scan_tiles)) if own.scan else own
-        for own in slides
+        replace(slide, fields=spread(slide.fields, settings.cohort.scan_tiles))
+        if slide.scan
+        else slide
+        for slide in slides
     ]
     return ValidatedCohort(
         cohort, slides, samples, classes, acquisition, splits, settings.training.seed, separation
@@ -142,8 +144,11 @@ def _splits(rows: Sequence[Row], seed: int, separation: Separation) -> np.ndarra
     splits = np.array(given, dtype="U8")
     training = np.flatnonzero(splits == "train")
     if "val" not in splits and len(training):
-        own, shares = [rows[i] for i in training.tolist()], [SHARES["train"], SHARES["val"]]
-        splits[training] = names[_divide(own, shares, seed, separation.groups)]
+        training_rows, shares = (
+            [rows[i] for i in training.tolist()],
+            [SHARES["train"], SHARES["val"]],
+        )
+        splits[training] = names[_divide(training_rows, shares, seed, separation.groups)]
     return splits
 
 
@@ -156,13 +161,16 @@ def _scarcity(
 ) -> list[str]:
     problems = []
     for name in classes:
-        own = [(row, split) for row, split in zip(rows, splits, strict=True) if row.label == name]
+        class_rows = [
+            (row, split) for row, split in zip(rows, splits, strict=True) if row.label == name
+        ]
         patients = len(
-            {groups.get(row.patient, row.patient) for row, _ in own if row.split != "test"}
+            {groups.get(row.patient, row.patient) for row, _ in class_rows if row.split != "test"}
         )
-        if not any(split == "train" for _, split in own):
+        if not any(split == "train" for _, split in class_rows):
             problems.append(
-                f"{lines([row for row, _ in own])}: the class {name!r} is absent from training"
+                f"{lines([row for row, _ in class_rows])}: the class {name!r} is absent from "
+                "training"
             )
         elif folds and patients < folds:
             problems.append(

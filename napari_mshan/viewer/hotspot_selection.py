@@ -51,8 +51,8 @@ class HotspotSelection:
         if not self._shown:
             return
         result, display = self._shown
-        found = result.hotspots(logit(percent / 100))
-        self.spots, self.total = found[:MOST_SHOWN], len(found)
+        hotspots = result.hotspots(logit(percent / 100))
+        self.spots, self.total = hotspots[:MOST_SHOWN], len(hotspots)
         rings = [ring for spot in self.spots for ring in spot.outline]
         outlines = layers.outline_layer(display, rings)
         if existing := self.layer_manager.layers(layers.OUTLINES):

@@ -40,7 +40,9 @@ class LayerManager:
     def layers(self, *roles: str) -> list[Layer]:
         """Those with any of the roles, or all of ours."""
         ours = (
-            own for own in self.viewer.layers if isinstance(own.metadata.get("display"), Display)
+            candidate
+            for candidate in self.viewer.layers
+            if isinstance(candidate.metadata.get("display"), Display)
         )
         return [layer for layer in ours if not roles or layer.metadata["role"] in roles]
 

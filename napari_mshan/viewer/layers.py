@@ -62,15 +62,15 @@ def slide_layers(slide: Slide) -> list[LayerData]:
     """The last is marked so: a slide becomes current once it has all of its layers."""
     display, _ = Display(slide), slide.fingerprint  # read now, while off the GUI thread
     name = "Scan" if slide.scan else COLOUR
-    found = [image_layer(display, COLOUR, display.rgb(), name=name, contrast_limits=(0, 255))]
+    stack = [image_layer(display, COLOUR, display.rgb(), name=name, contrast_limits=(0, 255))]
     if not slide.scan:
         limits = display.limits(display.default_rgb[1])
-        found.append(
+        stack.append(
             image_layer(display, BANDS, display.bands, visible=False, contrast_limits=limits)
         )
-        found.append(_names_layer(display))
-    found[-1][1]["metadata"]["last"] = True
-    return found
+        stack.append(_names_layer(display))
+    stack[-1][1]["metadata"]["last"] = True
+    return stack
 
 
 def _names_layer(display: Display) -> LayerData:

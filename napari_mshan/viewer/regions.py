@@ -24,24 +24,24 @@ class Region(NamedTuple):
 def drawings(layer_manager: LayerManager) -> list[Layer]:
     kinds = (Points, Shapes, Labels)
     return [
-        own
-        for own in layer_manager.viewer.layers
-        if isinstance(own, kinds) and own.metadata.get("role") != layers.NAMES
+        candidate
+        for candidate in layer_manager.viewer.layers
+        if isinstance(candidate, kinds) and candidate.metadata.get("role") != layers.NAMES
     ]
 
 
 def pinned_points(layer_manager: LayerManager) -> list[np.ndarray]:
     """The latest few."""
-    own = (layer for layer in drawings(layer_manager) if isinstance(layer, Points))
+    point_layers = (layer for layer in drawings(layer_manager) if isinstance(layer, Points))
     return [
         layer_manager.to_mosaic(layer.data_to_world(point))
-        for layer in own
+        for layer in point_layers
         for point in layer.data[-MOST:]
     ][-MOST:]
 
 
 def drawn_regions(layer_manager: LayerManager, shape: tuple[int, int]) -> list[Region]:
-    found = []
+    regions = []
     for layer in drawings(layer_manager):
         if isinstance(layer, Shapes):
             for number, (kind, points) in enumerate(
@@ -52,7 +52,7 @@ def drawn_regions(layer_manager: LayerManager, shape: tuple[int, int]) -> list[R
                         [layer.data_to_world(point) for point in points]
                     )
                     outline = _ellipse(corners) if kind == "ellipse" else corners
-                    found.append(
+                    regions.append(
                         Region(f"{layer.name} {number}", partial(polygon2mask, shape, outline))
                     )
         elif isinstance(layer, Labels) and not layer.multiscale:
@@ -67,13 +67,13 @@ def drawn_regions(layer_manager: LayerManager, shape: tuple[int, int]) -> list[R
             )
             inverse = np.linalg.inv(np.transpose(np.subtract(units, origin)))
             for label in np.unique(plane[plane > 0])[:MOST].tolist():
-                found.append(
+                regions.append(
                     Region(
                         f"{layer.name} {label}",
                         partial(_painted, plane, label, inverse, origin, shape),
                     )
                 )
-    return found[-MOST:]
+    return regions[-MOST:]
 
 
 def _ellipse(corners: np.ndarray) -> np.ndarray:

@@ -77,7 +77,9 @@ class ViewerState:
         viewer.layers.events.inserted.connect(self._on_inserted)
         viewer.layers.events.removed.connect(self._on_removed)
         viewer.dims.events.current_step.connect(self._on_step)
-        if earlier := [own for own in self.layer_manager.layers() if own.metadata.get("last")]:
+        if earlier := [
+            layer for layer in self.layer_manager.layers() if layer.metadata.get("last")
+        ]:
             self._adopt(earlier[-1].metadata["display"])
 
     def open(
@@ -92,10 +94,10 @@ class ViewerState:
                 source if isinstance(source, Slide) else open_slide(source, **options)
             )
 
-        def show(found: list[LayerData]) -> Iterator[None]:
+        def show(slide_layers: list[LayerData]) -> Iterator[None]:
             self._adopt(None)
-            yield from self.layer_manager.show_slide(found)
-            if (display := found[0][1]["metadata"]["display"]) is not self.display:
+            yield from self.layer_manager.show_slide(slide_layers)
+            if (display := slide_layers[0][1]["metadata"]["display"]) is not self.display:
                 self._adopt(display)
             if then:
                 then()

@@ -42,10 +42,10 @@ def test_explanations_find_what_was_planted(result, phantoms):
 
 
 def test_normal_slide_is_quiet_and_says_so(normal, bundled):
-    found = diagnose(normal, bundled)
-    assert found.headline == "No tumour found in the 4 fields imaged"
-    assert np.max(found.evidence_maps) < 0
-    assert "simulated" in found.notes[0]
+    result = diagnose(normal, bundled)
+    assert result.headline == "No tumour found in the 4 fields imaged"
+    assert np.max(result.evidence_maps) < 0
+    assert "simulated" in result.notes[0]
 
 
 SAME = {
@@ -114,10 +114,10 @@ FOREIGN = {
 
 @pytest.mark.parametrize("cause", FOREIGN)
 def test_foreign_slide_gets_a_reason_and_nothing_else(cause, tumour, bundled, tmp_path):
-    found = diagnose(rewrite(tumour, tmp_path, **FOREIGN[cause]), bundled)
-    assert (found.call, found.probabilities, found.chances) == (None, None, "")
-    assert cause in " ".join(found.reasons)
-    assert (found.attention_maps is None) == (cause in ("no wavelengths", "covers"))
+    result = diagnose(rewrite(tumour, tmp_path, **FOREIGN[cause]), bundled)
+    assert (result.call, result.probabilities, result.probability_text) == (None, None, "")
+    assert cause in " ".join(result.reasons)
+    assert (result.attention_maps is None) == (cause in ("no wavelengths", "covers"))
 
 
 def test_one_foreign_field_is_named(normal, bundled, tmp_path):
@@ -140,9 +140,9 @@ def test_real_tissue_gets_no_call_even_when_stretched(real_data, bundled, tmp_pa
             np.linspace(397, 1032, count),
             reflectance_scale_factor=10000,
         )
-        found = diagnose(path, bundled)
-        assert found.probabilities is None
-        assert "unlike" in found.reasons[0]
+        result = diagnose(path, bundled)
+        assert result.probabilities is None
+        assert "unlike" in result.reasons[0]
 
 
 def test_grid_is_centred_on_its_cells():

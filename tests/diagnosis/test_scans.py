@@ -68,8 +68,8 @@ def test_cubes_and_scans_get_no_call_from_each_other_s_models(
         (large_scan, bundled, "colour scan"),
         (tumour, scan_run, "is hyperspectral"),
     ):
-        found = diagnose(slide, model)
-        assert (found.call, found.probabilities, cause in found.reasons[0]) == (None, None, True)
+        result = diagnose(slide, model)
+        assert (result.call, result.probabilities, cause in result.reasons[0]) == (None, None, True)
 
 
 def test_a_little_ink_is_borne_and_another_stain_is_not(scan_run, tmp_path):
@@ -84,8 +84,8 @@ def test_a_little_ink_is_borne_and_another_stain_is_not(scan_run, tmp_path):
 def test_the_label_picture_is_never_read(real_data, scan_run, tmp_path, monkeypatch):
     monkeypatch.delattr(openslide.OpenSlide, "associated_images")
     monkeypatch.delattr(openslide.AbstractSlide, "associated_images")
-    found = diagnose(real_data / "wsi/cmu_small_region.svs", scan_run)
-    assert (export_slide(tmp_path, found.slide, found) / "report.pdf").exists()
+    result = diagnose(real_data / "wsi/cmu_small_region.svs", scan_run)
+    assert (export_slide(tmp_path, result.slide, result) / "report.pdf").exists()
 
 
 def test_training_samples_a_large_scan_and_calibrates_on_all_of_it(
@@ -94,7 +94,7 @@ def test_training_samples_a_large_scan_and_calibrates_on_all_of_it(
     rows = [*rows_of(scan_cohort)[:6], (large_scan, 99, "tumour", "val")]
     table = write_rows(tmp_path / "t.csv", rows, ("slide", "patient", "label", "split"))
     study = prepare(table, resolve({"scan_tiles": 16}))
-    assert [len(own.fields) for own in study.samples] == [4] * 6 + [13]
+    assert [len(sample.fields) for sample in study.samples] == [4] * 6 + [13]
     whole = []
     monkeypatch.setattr(
         builder,

@@ -20,8 +20,8 @@ def test_true_maps_beat_random_ones_at_any_lesion_size(tmp_path, arch, fields, s
     for index in (1, 3, 5):
         phantom.write_slide(index, tmp_path / str(index))
         results.append(diagnose(tmp_path / str(index), model))
-    found = mean_faithfulness(list(map(faithfulness, results)))
-    ours, random = found["maps"], found["maps_random"]
+    scores = mean_faithfulness(list(map(faithfulness, results)))
+    ours, random = scores["maps"], scores["maps_random"]
     assert ours["deletion_auc"] < random["deletion_auc"]
     assert ours["insertion_auc"] > random["insertion_auc"]
     assert ours["confidence_drop"] > random["confidence_drop"]
@@ -29,6 +29,6 @@ def test_true_maps_beat_random_ones_at_any_lesion_size(tmp_path, arch, fields, s
 
 def test_a_map_in_the_wrong_place_scores_worse(tumour, bundled):
     result = diagnose(tumour, bundled)
-    grids = [replace(own, values=own.values[::-1, ::-1]) for own in result.evidence_maps.grids]
+    grids = [replace(grid, values=grid.values[::-1, ::-1]) for grid in result.evidence_maps.grids]
     wrong = replace(result, evidence_maps=FieldMaps(result.slide, grids))
     assert faithfulness(wrong)["maps"][0] > faithfulness(result)["maps"][0] + 0.1

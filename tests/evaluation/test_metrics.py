@@ -14,13 +14,13 @@ def test_equal_to_scikit_learn(classes):
     rng = np.random.default_rng(0)
     labels = rng.integers(classes, size=80)
     counts = rng.integers(1, 4, (80, classes)) + np.eye(classes)[labels]  # few values, so many ties
-    chances = counts / counts.sum(axis=1, keepdims=True)
-    calls = chances.argmax(axis=1)
+    probabilities = counts / counts.sum(axis=1, keepdims=True)
+    calls = probabilities.argmax(axis=1)
     patients = np.arange(80) // 2
     ours = call_metrics(labels, calls, classes, patients)
-    ours["auc"] = class_auc(labels, chances, patients)
-    scores = chances[:, 1] if classes == 2 else chances
-    assert {name: own["value"] for name, own in ours.items()} == pytest.approx(
+    ours["auc"] = class_auc(labels, probabilities, patients)
+    scores = probabilities[:, 1] if classes == 2 else probabilities
+    assert {name: estimate["value"] for name, estimate in ours.items()} == pytest.approx(
         {
             "accuracy": reference.accuracy_score(labels, calls),
             "f1": reference.f1_score(labels, calls, average="binary" if classes == 2 else "macro"),

@@ -30,8 +30,8 @@ def test_a_sweep_trains_every_variant_on_one_split_and_compares_them(
     groups = ("architectures", "mshan-ablations", "dsagl-ablations")
     assert list(named_variants(groups)) == list(VARIANTS)
     invoke("sweep", table, *groups, "--out", tmp_path / "all", "--epochs", 2, "--width", 4)
-    found = {row["Run"]: row for row in read_table(tmp_path / "all/comparison.csv")}
-    assert list(found) == list(VARIANTS)
+    by_run = {row["Run"]: row for row in read_table(tmp_path / "all/comparison.csv")}
+    assert list(by_run) == list(VARIANTS)
     assert len({(tmp_path / "all" / name / "splits.csv").read_bytes() for name in VARIANTS}) == 1
     results = {name: diagnose(tumour, tmp_path / "all" / name) for name in VARIANTS}
     assert len({result.logits.tobytes() for result in results.values()}) == len(VARIANTS)
@@ -47,7 +47,9 @@ def test_a_sweep_trains_every_variant_on_one_split_and_compares_them(
 def test_comparison_is_paired_and_refuses_other_test_slides(run, split_cohort, cohort, tmp_path):
     weak = train(split_cohort, tmp_path / "weak", arch="maxpool", epochs=1)
     row = dict(zip(*compare([run, weak]).table[::2], strict=True))
-    gap = np.subtract(*(own.read_metrics()["figures"]["auc"]["value"] for own in (weak, run)))
+    gap = np.subtract(
+        *(trained.read_metrics()["figures"]["auc"]["value"] for trained in (weak, run))
+    )
     assert row["AUC difference"].startswith(f"{gap:.3f}")
     with pytest.raises(InputError, match="test slides or labels differ"):
         compare([run, train(cohort, tmp_path / "other", epochs=1)])
@@ -86,9 +88,9 @@ def test_a_few_chosen_bands_do_the_work(run, tmp_path):
 
 
 def test_explanations_are_more_faithful_than_chance(run):
-    found = run.read_metrics()["faithfulness"]
+    scores = run.read_metrics()["faithfulness"]
     for kind in ("maps", "bands"):
-        ours, random = found[kind], found[f"{kind}_random"]
+        ours, random = scores[kind], scores[f"{kind}_random"]
         assert ours["deletion_auc"] < random["deletion_auc"]
         assert ours["insertion_auc"] > random["insertion_auc"]
         assert ours["confidence_drop"] > random["confidence_drop"]

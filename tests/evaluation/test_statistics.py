@@ -28,7 +28,7 @@ def cohort(count, each):
 
 
 def coverage(estimates, truth):
-    return np.mean([own["low"] <= truth <= own["high"] for own in estimates])
+    return np.mean([estimate["low"] <= truth <= estimate["high"] for estimate in estimates])
 
 
 def predictions(labels, probabilities, patients, classes="nt"):
@@ -46,8 +46,8 @@ def binary(scores):
 
 @pytest.mark.parametrize(("hits", "slides"), [(3, 3), (0, 5), (17, 20), (150, 200)])
 def test_independent_slides_get_the_clopper_pearson_interval(hits, slides):
-    found = proportion(np.arange(slides) < hits, np.arange(slides))
-    assert (found["low"], found["high"]) == pytest.approx(
+    estimate = proportion(np.arange(slides) < hits, np.arange(slides))
+    assert (estimate["low"], estimate["high"]) == pytest.approx(
         stats.binomtest(hits, slides).proportion_ci()
     )
 
@@ -57,9 +57,9 @@ def test_independent_slides_get_the_clopper_pearson_interval(hits, slides):
 def test_coverage_of_proportions_and_f1(count, each, truth):
     rng, (patients, labels) = np.random.default_rng(0), cohort(count, each)
     right = (noise(rng, count, each) < stats.norm.ppf(truth) for _ in range(TRIALS))
-    found = [call_metrics(labels * 1, (labels == own) * 1, 2, patients) for own in right]
+    metrics_drawn = [call_metrics(labels * 1, (labels == hits) * 1, 2, patients) for hits in right]
     for name in ("accuracy", "f1", "sensitivity", "specificity"):
-        assert coverage([own[name] for own in found], truth) >= COVERAGE
+        assert coverage([metrics[name] for metrics in metrics_drawn], truth) >= COVERAGE
 
 
 @COHORTS
@@ -67,33 +67,36 @@ def test_coverage_of_proportions_and_f1(count, each, truth):
 def test_coverage_of_the_auc(count, each, separation, missed):
     """A `missed` patient's disease leaves no trace."""
     rng, (patients, positive) = np.random.default_rng(1), cohort(count, each)
-    gap, found = np.sqrt(2) * stats.norm.ppf(separation), []
+    gap, estimates = np.sqrt(2) * stats.norm.ppf(separation), []
     for _ in range(TRIALS):
         shown = positive & (rng.random(count) >= missed).repeat(each)
-        found.append(auc_estimate(positive, noise(rng, count, each) + gap * shown, patients))
-    assert coverage(found, separation * (1 - missed) + missed / 2) >= COVERAGE
+        estimates.append(auc_estimate(positive, noise(rng, count, each) + gap * shown, patients))
+    assert coverage(estimates, separation * (1 - missed) + missed / 2) >= COVERAGE
 
 
 def test_a_large_cohort_s_auc_interval_is_no_wider_than_it_must_be():
     rng, (patients, positive) = np.random.default_rng(2), cohort(400, 1)
-    found = [auc_estimate(positive, rng.normal(1.5 * positive), patients) for _ in range(200)]
-    needed = 2 * 1.96 * np.std([own["value"] for own in found])
-    assert np.mean([own["high"] - own["low"] for own in found]) == pytest.approx(needed, rel=0.2)
+    estimates = [auc_estimate(positive, rng.normal(1.5 * positive), patients) for _ in range(200)]
+    needed = 2 * 1.96 * np.std([estimate["value"] for estimate in estimates])
+    assert np.mean([estimate["high"] - estimate["low"] for estimate in estimates]) == pytest.approx(
+        needed, rel=0.2
+    )
 
 
 @COHORTS
 def test_coverage_of_the_auc_difference(count, each):
-    rng, (patients, positive), found = np.random.default_rng(3), cohort(count, each), []
+    rng, (patients, positive), estimates = np.random.default_rng(3), cohort(count, each), []
     for _ in range(TRIALS):
         common = noise(rng, count, each)
         scores = (
             0.8 * common + 0.6 * noise(rng, count, each) + gap * positive for gap in (2.5, 1.5)
         )
-        found.append(
+        estimates.append(
             auc_difference(*(predictions(positive, binary(s / 3), patients) for s in scores))
         )
     assert (
-        coverage(found, np.subtract(*stats.norm.cdf(np.array([2.5, 1.5]) / np.sqrt(2)))) >= COVERAGE
+        coverage(estimates, np.subtract(*stats.norm.cdf(np.array([2.5, 1.5]) / np.sqrt(2))))
+        >= COVERAGE
     )
 
 

@@ -90,7 +90,7 @@ def test_unclear_folders_are_asked_about(qtbot, training, normal, tmp_path):
     training.draft(tmp_path / "c")
     qtbot.waitUntil(lambda: training.findChild(QMessageBox) is not None, timeout=PATIENCE)
     box = training.findChild(QMessageBox)
-    click(qtbot, next(own for own in box.buttons() if own.text() == "Each is a class"))
+    click(qtbot, next(choice for choice in box.buttons() if choice.text() == "Each is a class"))
     qtbot.waitUntil(lambda: "lists 4 slides" in training.summary.text(), timeout=PATIENCE)
 
 
@@ -100,3 +100,11 @@ def test_form_follows_the_preset_and_keeps_edits(training):
     form.fields["preset"].value = "paper"
     assert form.fields["learning_rate"].value == "0.0003"
     assert form.options() == {"arch": "mshan", "preset": "paper", "batch_size": 2}
+
+
+def test_the_form_offers_only_the_settings_that_the_recipe_reads(training):
+    fields = training.form.fields
+    fields["prototypes"].value = 4
+    fields["arch"].value = "dsagl"
+    assert [fields[name].native.isHidden() for name in ("prototypes", "fasa")] == [True, False]
+    assert training.form.options() == {"arch": "dsagl", "preset": "default"}

@@ -86,8 +86,8 @@ def test_unclear_classes_are_not_guessed(labels):
 def test_draft_takes_labels_from_folders_and_never_overwrites(tmp_path, normal, tumour):
     rewrite(normal, tmp_path / "normal/s1")
     rewrite(tumour, tmp_path / "Tumour/s2")
-    table, found = draft_cohort(tmp_path)
-    assert (found.notes, cells(table)) == (
+    table, discovery = draft_cohort(tmp_path)
+    assert (discovery.notes, cells(table)) == (
         [],
         [("normal/s1", "", "normal"), ("Tumour/s2", "", "Tumour")],
     )

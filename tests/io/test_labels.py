@@ -133,7 +133,7 @@ def test_one_patient_in_two_spellings_cannot_cross_a_split(tmp_path, one, other,
     table = read_cohort(
         write_rows(tmp_path / "t.csv", rows, ("slide", "patient", "label", "split"))
     )
-    assert ["more than one split" in own for own in table.problems] == [True] * same
+    assert ["more than one split" in problem for problem in table.problems] == [True] * same
 
 
 @given(st.from_regex(r"[A-Z]{1,3}", fullmatch=True), st.integers(0, 9999), st.sampled_from(" -_./"))
@@ -145,8 +145,8 @@ def test_a_mark_after_a_prefix_changes_no_patient(prefix, number, mark):
 @pytest.mark.parametrize("header", [("patient_id", "case_id"), ("case_id", "patient_id")])
 def test_the_patient_column_outranks_the_case_column(tmp_path, header):
     def table(*people):
-        cells = [dict(zip(("patient_id", "case_id"), own, strict=True)) for own in people]
-        rows = [(n, "normal", *map(own.get, header)) for n, own in enumerate(cells)]
+        cells = [dict(zip(("patient_id", "case_id"), person, strict=True)) for person in people]
+        rows = [(n, "normal", *map(row.get, header)) for n, row in enumerate(cells)]
         return read_cohort(write_rows(tmp_path / "t.csv", rows, ("slide", "label", *header)))
 
     cohort = table(("P1", "C1"), ("P1", "C2"))

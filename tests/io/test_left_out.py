@@ -88,13 +88,13 @@ def test_a_field_without_its_header_stops_the_slide(slide, nest, name, suffix):
 
 
 def test_two_cubes_of_one_stem_are_told_apart_by_content(slide, nest, bundled):
-    own = open_cube(slide / "field01.hdr")
-    np.save(slide / "field01.npy", calibrated(own).transpose(1, 2, 0))
+    original = open_cube(slide / "field01.hdr")
+    np.save(slide / "field01.npy", calibrated(original).transpose(1, 2, 0))
     assert "copy of the cube of the same name): field01.npy" in open_slide(slide).notes[0]
     np.savez(slide / "field02.npz", cube=calibrated(nest), wavelengths=nest.wavelengths)
     add(slide / "field03_rad", nest)
     result = diagnose(slide, bundled)
-    assert {"field02.npz", "field03", "field03_rad"} < {own.name for own in result.slide.fields}
+    assert {"field02.npz", "field03", "field03_rad"} < {field.name for field in result.slide.fields}
     assert result.call == "tumour"
 
 
@@ -184,8 +184,8 @@ def test_a_draft_finds_slides_under_any_name_or_depth_and_names_the_rest(normal,
     add(tmp_path / "Blank_7", nest)
     add(tmp_path / "white", nest, glass(nest))
     add(tmp_path / "s3", nest).unlink()
-    found, said = drafted(tmp_path)
-    assert set(found) == {*slides, "Blank_7.hdr"}
+    labels, said = drafted(tmp_path)
+    assert set(labels) == {*slides, "Blank_7.hdr"}
     assert "part of no slide: s3.raw." in said
 
 

@@ -113,8 +113,8 @@ def test_scans_are_slides_of_their_own_and_never_fields(tmp_path, normal):
     (tmp_path / "scans").mkdir()
     for name in ("cubes/stained.tif", "scans/a.tif", "scans/b.tif"):
         write_scan(tmp_path / name, PICTURE)
-    found = [path.relative_to(tmp_path).as_posix() for path in find_slides(tmp_path).labels]
-    assert found == ["cubes", "scans/a.tif", "scans/b.tif"]
+    slides = [path.relative_to(tmp_path).as_posix() for path in find_slides(tmp_path).labels]
+    assert slides == ["cubes", "scans/a.tif", "scans/b.tif"]
     assert len(open_slide(tmp_path / "cubes").fields) == 4
     with pytest.raises(InputError, match=r"open one, such as a\.tif"):
         open_slide(tmp_path / "scans")

@@ -43,9 +43,9 @@ def test_natural_order_without_clutter_or_overlap(tmp_path):
 def test_references_are_applied_and_are_not_fields(tmp_path, field, white, dark, suffix):
     for name, values in ((field, RAW), (white, WHITE), (dark, DARK)):
         write_cube(tmp_path / name, values, NM, suffix=suffix)
-    (found,) = open_slide(tmp_path).fields
-    np.testing.assert_array_equal(found.data, RAW)
-    np.testing.assert_allclose(calibrated(found), TRANSMITTANCE, rtol=1e-5)
+    (opened,) = open_slide(tmp_path).fields
+    np.testing.assert_array_equal(opened.data, RAW)
+    np.testing.assert_allclose(calibrated(opened), TRANSMITTANCE, rtol=1e-5)
 
 
 @pytest.mark.parametrize("name", ["calibrated", "a"])
@@ -54,8 +54,8 @@ def test_transmittance_is_not_calibrated_again(tmp_path, name):
     write_cube(tmp_path / "whiteReference", WHITE, NM)
     if name == "calibrated":
         write_cube(tmp_path / "raw", RAW, NM)
-    (found,) = open_slide(tmp_path).fields
-    np.testing.assert_allclose(calibrated(found), TRANSMITTANCE, rtol=1e-5)
+    (opened,) = open_slide(tmp_path).fields
+    np.testing.assert_allclose(calibrated(opened), TRANSMITTANCE, rtol=1e-5)
 
 
 def test_radiance_twins_are_one_field_under_the_white_s_twin(tmp_path):
@@ -67,9 +67,9 @@ def test_radiance_twins_are_one_field_under_the_white_s_twin(tmp_path):
             NM,
             suffix=".float",
         )
-    (found,) = open_slide(tmp_path).fields
-    assert (found.name, found.raw.path.name) == ("a", "a.hdr")
-    np.testing.assert_allclose(calibrated(found), (RAW / WHITE).transpose(0, 2, 1), rtol=1e-5)
+    (opened,) = open_slide(tmp_path).fields
+    assert (opened.name, opened.raw.path.name) == ("a", "a.hdr")
+    np.testing.assert_allclose(calibrated(opened), (RAW / WHITE).transpose(0, 2, 1), rtol=1e-5)
 
 
 def test_a_chosen_white_settles_an_ambiguous_one(tmp_path):
@@ -77,8 +77,8 @@ def test_a_chosen_white_settles_an_ambiguous_one(tmp_path):
         write_cube(tmp_path / name, values, NM)
     with pytest.raises(InputError, match=r"white1\.hdr, white2\.hdr"):
         open_slide(tmp_path)
-    (found,) = open_slide(tmp_path, white=tmp_path / "white1.hdr").fields
-    np.testing.assert_allclose(calibrated(found), RAW / WHITE, rtol=1e-5)
+    (opened,) = open_slide(tmp_path, white=tmp_path / "white1.hdr").fields
+    np.testing.assert_allclose(calibrated(opened), RAW / WHITE, rtol=1e-5)
 
 
 def test_counts_stay_counts(tmp_path):

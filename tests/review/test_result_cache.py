@@ -15,7 +15,8 @@ from napari_mshan.review.store import Store
 def test_a_stored_result_does_not_serve_other_options(tumour, tmp_path, options):
     result_cache = ResultCache(Store(tmp_path / "w.sqlite"), "mshan", "cpu")
     calls = [
-        result_cache.status("p", open_slide(tumour, **own), silent).call for own in ({}, options)
+        result_cache.status("p", open_slide(tumour, **given), silent).call
+        for given in ({}, options)
     ]
     assert calls == ["tumour", None]
 

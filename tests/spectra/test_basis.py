@@ -22,9 +22,9 @@ def test_noise_is_estimated_and_a_noisy_band_is_no_signal():
     fields = [tissue(rng) for _ in range(4)]
     for field in fields:
         field[..., 7] += rng.normal(0, 2, field.shape[:2])
-    found = statistics(fields)
-    assert found.signals == 3
-    assert (found.noise[7], np.median(found.noise)) == pytest.approx((2, 0.01), rel=0.1)
+    measured = statistics(fields)
+    assert measured.signals == 3
+    assert (measured.noise[7], np.median(measured.noise)) == pytest.approx((2, 0.01), rel=0.1)
 
 
 def test_basis_is_white_and_keeps_a_signature_too_rare_to_add_variance():
@@ -34,11 +34,13 @@ def test_basis_is_white_and_keeps_a_signature_too_rare_to_add_variance():
     fields = [tissue(rng) for _ in range(30)]
     for field in fields[::2]:
         field[8:16, 8:16] += signature
-    found = statistics(fields)
-    basis = found.reduced(([f.reshape(16, 4, 16, 4, BANDS).mean((1, 3))] for f in fields), limit=12)
-    assert found.signals == 3
+    measured = statistics(fields)
+    basis = measured.reduced(
+        ([f.reshape(16, 4, 16, 4, BANDS).mean((1, 3))] for f in fields), limit=12
+    )
+    assert measured.signals == 3
     assert np.linalg.norm(signature @ basis.projection) > 0.9 * np.linalg.norm(
-        signature @ found.whitening
+        signature @ measured.whitening
     )
     components = (np.reshape(fields, (-1, BANDS)) - basis.mean) @ basis.projection
     np.testing.assert_allclose(np.cov(components.T), np.eye(components.shape[1]), atol=0.02)

@@ -76,13 +76,13 @@ def test_validation_rows_of_one_class_do_not_leave_a_model_unvalidated(cohort, t
     assert load_model(run).card.validation["positives"] == 6
 
 
-def test_what_three_patients_vouch_for_is_said_everywhere(run, split_cohort):
+def test_what_three_patients_support_is_said_everywhere(run, split_cohort):
     promise = run.read_metrics()["sensitivity"]
     assert (promise["asked"], promise["attained"]) == (0.95, 0.75)
-    assert "they vouch for 75%" in invoke("evaluate", run.folder).stdout
+    assert "they support 75%" in invoke("evaluate", run.folder).stdout
     slides = (row[0] for row in rows_of(split_cohort)[34:])
     records = invoke("diagnose", *slides, "--model", run.folder, "--json").stdout.splitlines()
-    said = {(own["call"], "75%" in own["notes"][-1]) for own in map(json.loads, records)}
+    said = {(record["call"], "75%" in record["notes"][-1]) for record in map(json.loads, records)}
     assert said - {(None, False)} == {("normal", True), ("tumour", False)}
 
 
@@ -107,9 +107,9 @@ def test_disease_of_an_uncertain_type_is_still_disease(tmp_path):
     assert "telling carcinoma from adenoma" in " ".join(load_model(run).card.warnings)
     assert "AUC for carcinoma against adenoma" in invoke("evaluate", run.folder).stdout
     called = [
-        own["call"] != "normal" and float(own["p(normal)"]) <= 0.4
-        for own in read_table(run.predictions)
-        if own["label"] != "normal"
+        row["call"] != "normal" and float(row["p(normal)"]) <= 0.4
+        for row in read_table(run.predictions)
+        if row["label"] != "normal"
     ]
     assert run.read_metrics()["figures"]["calls"]["sensitivity"]["value"] == np.mean(called)
 

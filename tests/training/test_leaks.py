@@ -24,12 +24,12 @@ RESAVED = {
 FLIPPED = {"values": lambda v: v[:, ::-1].transpose(0, 2, 1)}
 
 
-def sharing(own, donor, folder, **keys):
+def sharing(slide, donor, folder, **keys):
     """The slide `own`, with one more field: the donor's first, saved again."""
     rewrite(f"{donor}/field01.hdr", folder, **keys)
     for suffix in (".hdr", ".raw"):
         (folder / f"field01{suffix}").rename(folder / f"extra{suffix}")
-    return shutil.copytree(own, folder, dirs_exist_ok=True)
+    return shutil.copytree(slide, folder, dirs_exist_ok=True)
 
 
 @pytest.mark.parametrize("form", RESAVED)
@@ -49,7 +49,7 @@ def test_a_slide_saved_again_as_floats_is_listed_twice(cohort, tmp_path):
         train(write_rows(tmp_path / "t.csv", rows), tmp_path / "run")
 
 
-def test_a_probable_copy_leaves_the_figures_or_stays_with_its_original(split_cohort, tmp_path):
+def test_a_probable_copy_leaves_the_metrics_or_stays_with_its_original(split_cohort, tmp_path):
     rows = rows_of(split_cohort)[18:]
     rows[20][0] = str(sharing(rows[20][0], rows[1][0], tmp_path / "s", **FLIPPED))
     run = train(write_rows(tmp_path / "t.csv", rows, SPLIT), tmp_path / "given", epochs=1)

@@ -17,8 +17,10 @@ def test_splits_keep_patients_whole_and_classes_even(seed, rare):
     labels = np.arange(200) % rare == 0
     parts = divide(patients, labels, (0.7, 0.1, 0.2), seed)
     assert (parts[::2] == parts[1::2]).all()
-    for own in (labels, ~labels):
-        np.testing.assert_allclose(np.bincount(parts[own]) / own.sum(), (0.7, 0.1, 0.2), atol=0.03)
+    for in_class in (labels, ~labels):
+        np.testing.assert_allclose(
+            np.bincount(parts[in_class]) / in_class.sum(), (0.7, 0.1, 0.2), atol=0.03
+        )
     assert (parts != divide(patients, labels, (0.7, 0.1, 0.2), seed + 1)).any()
 
 

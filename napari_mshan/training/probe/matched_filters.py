@@ -66,8 +66,8 @@ def fit_filters(data: TrainingSet, basis: Basis) -> FilterBank:
         0,
         "texture",
     )
-    found = [pair for search in (*spectral, *texture) for pair in search.filters]
-    filters = dict(sorted(found, key=lambda pair: pair[1].separation))
+    candidates = [pair for search in (*spectral, *texture) for pair in search.filters]
+    filters = dict(sorted(candidates, key=lambda pair: pair[1].separation))
     return FilterBank(
         side, directions, texture[0].centre.float(), texture[0].whitening.float(), filters
     )
@@ -75,12 +75,12 @@ def fit_filters(data: TrainingSet, basis: Basis) -> FilterBank:
 
 def filter_scores(data: TrainingSet, filters: dict[int, MatchedFilter]) -> Tensor | None:
     """(tile, K - 1): each tile's best window, if every class has a spectral filter."""
-    found = [best for _, best in sorted(filters.items()) if best.kind == "spectrum"]
-    if len(found) < data.tiles.scores.shape[1]:
+    spectral_filters = [best for _, best in sorted(filters.items()) if best.kind == "spectrum"]
+    if len(spectral_filters) < data.tiles.scores.shape[1]:
         return None
     scores = torch.zeros_like(data.tiles.scores)
     for rows, tiles in data.unaugmented(data.tiles.usable):
-        for column, best in enumerate(found):
+        for column, best in enumerate(spectral_filters):
             maps = F.conv2d(tiles, best.weights[None, :, None, None])
             window = [min(side, CELL * (best.window or side)) for side in maps.shape[2:]]
             scores[rows, column] = F.avg_pool2d(maps, window, stride=1).amax((1, 2, 3))
@@ -89,7 +89,7 @@ def filter_scores(data: TrainingSet, filters: dict[int, MatchedFilter]) -> Tenso
 
 def _balanced(labels: np.ndarray, most: int) -> np.ndarray:
     groups = [np.flatnonzero(labels == label) for label in np.unique(labels)]
-    return np.concatenate([own[:: -(-len(own) * len(groups) // most)] for own in groups])
+    return np.concatenate([group[:: -(-len(group) * len(groups) // most)] for group in groups])
 
 
 def _main_directions(fields: Iterator[Tensor], basis: Basis) -> Tensor:
@@ -119,7 +119,9 @@ def _searches(
             [F.avg_pool2d(f, [min(side, n) for n in f.shape[2:]], side // 2) for f in fields]
             for side in sides
         )
-        return [torch.cat([f[0].flatten(1).T for f in own]).double() for own in pooled]
+        return [
+            torch.cat([f[0].flatten(1).T for f in slide_fields]).double() for slide_fields in pooled
+        ]
 
     normal = [
         [(w.mean(0), w.T @ w / len(w)) for w in windows(place)]
@@ -138,16 +140,16 @@ def _searches(
         for place in range(len(labels))
     ]
     searches = []
-    for side, (centre, whitening), found in zip(
+    for side, (centre, whitening), side_peaks in zip(
         sides, frames, zip(*unusual, strict=True), strict=True
     ):
         filters = []
         for label in np.unique(labels[labels > 0]).tolist():
             pair = np.isin(labels, (0, label))
-            positive, own = labels[pair] == label, np.stack(found)[pair]
+            positive, pair_peaks = labels[pair] == label, np.stack(side_peaks)[pair]
             for reach, candidates, handicap in (
-                (side, own, 1),
-                (None, own[:, -1:], DIFFUSE_HANDICAP[kind]),
+                (side, pair_peaks, 1),
+                (None, pair_peaks[:, -1:], DIFFUSE_HANDICAP[kind]),
             ):
                 direction, peaks, separation = _matched_filter(candidates, positive)
                 if auc(positive, peaks) >= SEPARATING_AUC:

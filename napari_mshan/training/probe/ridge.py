@@ -70,7 +70,7 @@ def ridge_scores(data: TrainingSet, seed: int) -> Tensor | None:
         [t for _, t in data.unaugmented(order[:PATCH_TILES])], data.augmenter.upright, rng
     )
     numbers, parts = zip(
-        *((own, textons(tiles)) for own, tiles in data.unaugmented(fitted)), strict=True
+        *((members, textons(tiles)) for members, tiles in data.unaugmented(fitted)), strict=True
     )
     fitted, features = np.concatenate(numbers), torch.cat(parts)
 
@@ -84,14 +84,14 @@ def ridge_scores(data: TrainingSet, seed: int) -> Tensor | None:
     )
     folds = np.argsort(np.argsort(data.labels, kind="stable")) % FOLDS
     slides = data.tiles.slide[fitted]
-    found = [
+    encoded = [
         _class_weights(features, inverse.float(), slides, data.labels, label, folds)
         for label in range(1, data.tiles.scores.shape[1] + 1)
     ]
-    if not any(significant for _, significant in found):
+    if not any(significant for _, significant in encoded):
         return None
     weights, scores = (
-        torch.stack([own for own, _ in found], dim=2),
+        torch.stack([members for members, _ in encoded], dim=2),
         torch.zeros_like(data.tiles.scores),
     )
 
