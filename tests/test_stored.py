@@ -4,14 +4,16 @@ The data is simulated. Each `expected.json` holds what that release gave for the
 """
 
 import json
+import os
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from napari_mshan import diagnose, load_model
+from napari_mshan import diagnose, load_model, train
 from napari_mshan.evaluation.comparison import compare
+from napari_mshan.io.tables import read_table
 from napari_mshan.review.store import Store
 from napari_mshan.runs import Run
 from tests.making import invoke
@@ -57,6 +59,17 @@ def sampled(maps):
 def test_an_old_run_is_evaluated_on_a_new_cohort(cohort, tmp_path):
     run = shutil.copytree(FOLDER / "dsagl", tmp_path / "run")
     assert "48 simulated test slides" in invoke("evaluate", run, cohort).stdout
+
+
+@pytest.mark.parametrize("arch", ["mshan", "dsagl"])
+def test_a_stopped_run_goes_on_as_it_would_have(arch, tmp_path):
+    folder = shutil.copytree(FOLDER.with_name("1-stopped"), tmp_path / "copy")
+    for file in (folder / "slides").iterdir():
+        os.utime(file, (1e9, 1e9))  # as the run recorded them
+    run = train(folder / "cohort.csv", folder / arch, resume=True, device="cpu")
+    losses = [float(row["train_loss"]) for row in read_table(run.history)]
+    expected = json.loads((folder / "expected.json").read_text())[arch]
+    assert losses == pytest.approx(expected, rel=1e-3)
 
 
 def test_runs_still_compare():

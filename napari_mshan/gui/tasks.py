@@ -85,7 +85,12 @@ class TaskRunner(QObject):
         self._step(stop, None)
 
     def _step(self, stop: threading.Event, steps: object) -> None:
-        if stop is self._stop and isinstance(steps, Generator) and next(steps, stop) is not stop:
-            QTimer.singleShot(20, lambda: self._step(stop, steps))
-        elif stop is self._stop:
-            self.cancel()
+        unfinished = False
+        try:
+            if stop is self._stop and isinstance(steps, Generator):
+                unfinished = next(steps, stop) is not stop
+        finally:
+            if unfinished:
+                QTimer.singleShot(20, lambda: self._step(stop, steps))
+            elif stop is self._stop:
+                self.cancel()

@@ -52,7 +52,7 @@ class LayerManager:
         slide = first[1]["metadata"]["display"].slide
         self._rescale(slide.pixel_size)
         yield
-        self.add(first)
+        colour = self.add(first)
         self.viewer.reset_view(margin=MARGIN)
         yield  # text is slow to draw at first, so each kind gets a step of its own
         self.caption(slide)
@@ -64,6 +64,7 @@ class LayerManager:
             if options["visible"]:
                 yield
                 layer.visible = True
+        self.viewer.layers.selection.active = colour
 
     def add(self, data: LayerData) -> Layer:
         """Fill the role's unused layer, or else add one."""
@@ -75,7 +76,7 @@ class LayerManager:
             self.remove(unused)
             return self.viewer.add_layer(Layer.create(values, options, kind))
         layer, stack = unused[0], self.viewer.layers
-        layer.data = values
+        _fill(layer, values)
         if "contrast_limits" in options:
             layer.contrast_limits_range = options["contrast_limits"]
         for name in (name for name in REFRESHED if name in options):
@@ -107,9 +108,9 @@ class LayerManager:
         self.remove([layer for layer in unwanted if layer.metadata["role"] not in REUSED])
         for layer in unwanted:
             if layer.metadata["role"] in REUSED:
-                layer.visible = False
                 layer.metadata = {"role": layer.metadata["role"], "unused": True}
-                layer.data = _emptied(layer)
+                _fill(layer, _emptied(layer))
+                layer.visible = False
 
     def remove_unused(self, *roles: str) -> None:
         self.remove(self._unused(*roles))
@@ -178,6 +179,12 @@ class LayerManager:
     def label_slider(self, bands: Layer, label: str) -> None:
         bands.axis_labels = (label, "y", "x")
         self.viewer.dims.set_axis_label(self.viewer.dims.ndim - 3, label)
+
+
+def _fill(layer: Layer, data: object) -> None:
+    """napari keeps the old slice and extent of a layer that is hidden when its data changes."""
+    layer.visible = True
+    layer.data = data
 
 
 def _emptied(layer: Layer) -> np.ndarray | list[np.ndarray]:
