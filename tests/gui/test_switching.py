@@ -28,6 +28,7 @@ def test_any_slide_can_follow_any_other(qtbot, viewer, dock, tumour, large_scan,
             viewer.screenshot(size=(400, 400), flash=False).astype(int),
         )
 
+    drawn(wider)  # the docks widen once, which changes the size of the canvas
     for slide, (*layout, picture) in zip(slides, list(map(drawn, slides)), strict=True):
         viewer.layers.clear()
         *wanted, fresh = drawn(slide)
