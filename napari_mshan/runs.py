@@ -61,9 +61,13 @@ class Run:
         """The cache and checkpoints, removed when the run finishes."""
         return self.folder / "work"
 
+    @property
+    def folds(self) -> Path:
+        return self.folder / "folds"
+
     def fold_model(self, fold: str) -> Path:
         """The model for which the slides of a split such as 'fold 2' were held out."""
-        return self.folder / "folds" / f"{fold.replace(' ', '')}.safetensors"
+        return self.folds / f"{fold.replace(' ', '')}.safetensors"
 
     def read_record(self) -> dict[str, Any]:
         if not self.record.exists():

@@ -13,7 +13,7 @@ from napari_mshan.io.envi import DATA_SUFFIXES, Folder
 from napari_mshan.io.formats import ARRAYS, PICTURES, read_cube
 from napari_mshan.io.headerless import SIDECARS, NotACube
 from napari_mshan.io.read_options import ReadOptions
-from napari_mshan.io.roles import derived_kind
+from napari_mshan.io.roles import FIELD_SHARE, derived_kind
 from napari_mshan.io.scan import is_scan
 from napari_mshan.io.structure import same_tissue
 
@@ -23,8 +23,6 @@ DOCUMENTS = {
     ".txt", ".csv", ".tsv", ".md", ".log", ".xml", ".xsl", ".json", ".geojson", ".yaml", ".yml",
     ".ini", ".cfg", ".db", ".html", ".pdf", ".doc", ".docx", ".xls", ".xlsx", ".sta", ".enp",
 }  # fmt: skip
-FIELD_SHARE = 0.25
-"""An unreadable file of this share of the smallest field's size may be a field."""
 MOST_FOLDERS = 20_000
 SPECIM_FOLDERS = ("capture", "results", "metadata")
 

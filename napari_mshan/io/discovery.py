@@ -14,7 +14,7 @@ from napari_mshan.io.folders import find_fields, merge_twins
 from napari_mshan.io.formats import ARRAYS, PICTURES, is_ours, read_cube
 from napari_mshan.io.labels import meaning
 from napari_mshan.io.read_options import ReadOptions
-from napari_mshan.io.roles import is_reference, role_of
+from napari_mshan.io.roles import is_reference, role_of, words_of
 from napari_mshan.io.scan import is_scan
 from napari_mshan.io.tables import write_table
 from napari_mshan.messages import listed
@@ -152,7 +152,18 @@ def _class_folders(
         and not (afresh and fields and all(FIELD_NAME.match(cube.name) for cube in fields))
     }
     if any(_class_named(sub.name) for sub in doubtful):
-        return set(doubtful)
+        # One usual word does not make classes of `Smith` and `Jones`, or a slide of `tumour_2023`.
+        others = [sub for sub, fields in bags.items() if fields and not _class_named(sub.name)]
+        hinted = [
+            s for s in others if any(map(_class_named, words_of(s.name))) and len(bags[s] or []) > 1
+        ]
+        guessed = [sub for sub in others if sub in doubtful]
+        unsure = [sub for sub in hinted if sub not in doubtful] + guessed * (
+            len(guessed) > 1 or afresh
+        )
+        if unsure and not unclear:
+            raise UnclearFolders(unsure)
+        return set(doubtful) - set(unsure)
     several = [sub for sub, fields in doubtful.items() if len(fields) > 1]
     if not (several and 1 < len(bags) <= MOST_CLASSES) or unclear:
         return set()

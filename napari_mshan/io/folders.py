@@ -6,11 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from napari_mshan.errors import InputError
 from napari_mshan.io.contents import LeftOut, cubes_among, files_under, home
 from napari_mshan.io.cube import Cube
+from napari_mshan.io.landmarks import find_landmarks, overlapping
 from napari_mshan.io.read_options import ReadOptions
 from napari_mshan.io.roles import derived_kind, is_derived, is_reference, role_of
 from napari_mshan.io.structure import same_tissue
@@ -70,12 +69,8 @@ def merge_twins(cubes: list[Cube]) -> list[Cube]:
 
 
 def _are_twins(raw: Cube, twin: Cube) -> bool:
-    """Calibration may crop a cube, and then only the types of their values can be compared."""
-    if sorted(raw.shape[1:]) != sorted(twin.shape[1:]):
-        kept = np.divide(sorted(twin.shape[1:]), sorted(raw.shape[1:]))
-        cropped = kept.min() >= 0.5 and kept.max() <= 1
-        return bool(cropped and not raw.unit and (twin.dtype.kind == "f" or twin.unit))
-    return same_tissue(raw, twin)
+    """Calibration may crop a cube."""
+    return same_tissue(raw, twin) or bool(overlapping(find_landmarks(raw), find_landmarks(twin)))
 
 
 def _one_slide(folder: Path, fields: dict[Path, list[Cube]]) -> list[Cube]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from napari_mshan.io import hamming
 from napari_mshan.io.cube import Cube
 from napari_mshan.io.structure import CELLS, is_blank, orientations, thumbnail
 from napari_mshan.io.tiles import ScanTiles
@@ -13,7 +14,7 @@ from napari_mshan.io.tiles import ScanTiles
 BYTES = 32
 NEAR_BITS = 36
 """Hashes of one field differ in at most this many bits: a correlation of 0.9. Others, in half."""
-SCAN_TILES, QUERIES_AT_ONCE = 16, 50_000
+SCAN_TILES = 16
 # Models store hashes, so the hyperplanes must not depend on any library's random numbers.
 _BITS = np.frombuffer(hashlib.shake_128(b"napari-mshan").digest(BYTES * (CELLS - 1) ** 2), np.uint8)
 _PLANES = np.unpackbits(_BITS).reshape(-1, 8 * BYTES) - 0.5
@@ -40,25 +41,9 @@ def near_pairs(queries: np.ndarray, known: np.ndarray) -> np.ndarray:
     """(pair, 2): indices of `queries`, in any orientation, and of the `known` hashes near them.
 
     A hash also matches its complement, which is that of the field as absorbance or a negative.
-    Only hashes that agree in one of their 16-bit words are compared, so the time is nearly linear.
     """
-    asked = np.concatenate([queries, ~queries], axis=1).reshape(-1, BYTES).view(np.uint16)
-    stored = np.ascontiguousarray(known).view(np.uint16)
-    pairs = [np.empty((0, 2), int)]
-    for word in range(stored.shape[1]):
-        order = np.argsort(stored[:, word], kind="stable")
-        keys = stored[order, word]
-        for start in range(0, len(asked), QUERIES_AT_ONCE):
-            wanted = asked[start : start + QUERIES_AT_ONCE, word]
-            first = np.searchsorted(keys, wanted, "left")
-            counts = np.searchsorted(keys, wanted, "right") - first
-            query = start + np.repeat(np.arange(len(wanted)), counts)
-            match = order[
-                np.arange(len(query)) + np.repeat(first - counts.cumsum() + counts, counts)
-            ]
-            near = np.bitwise_count(asked[query] ^ stored[match]).sum(axis=1) <= NEAR_BITS
-            pairs.append(np.c_[query[near] // 16, match[near]])
-    return np.unique(np.concatenate(pairs), axis=0)
+    asked = np.concatenate([queries, ~queries], axis=1).reshape(-1, BYTES)
+    return np.unique(hamming.near_pairs(asked, known, NEAR_BITS, np.uint16) // (16, 1), axis=0)
 
 
 def _chosen(fields: Sequence[Cube]) -> Sequence[int]:

@@ -1,11 +1,13 @@
 """All that a stored result depends on. The worklist, runs and band analyses compare these."""
 
 import hashlib
+import zlib
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
-from napari_mshan.errors import InputError
+from napari_mshan.errors import InputError, naming_errors
 from napari_mshan.io.cohort import Row
 from napari_mshan.io.slide import Slide, file_versions, open_slide
 from napari_mshan.messages import listed
@@ -41,7 +43,7 @@ def slide_inputs(slide: Slide) -> Inputs:
 
 def row_inputs(row: Row, slide: Slide) -> Inputs:
     cells = {"row": f"{row.patient} {row.label} {row.split}", "batch": row.batch}
-    return slide_inputs(slide) | cells
+    return slide_inputs(slide) | cells | {"pixels": _contents(slide)}
 
 
 def slide_key(slide: Slide) -> str:
@@ -83,6 +85,19 @@ def has_changed(slide: Slide) -> bool:
     except (InputError, OSError):
         return True
     return _sources(again) != _sources(slide)
+
+
+def _contents(slide: Slide) -> str:
+    """A digest of every byte of the data files. Fingerprints only sample them."""
+    cubes = (cube for field in slide.kinds for cube in (field, field.white, field.dark) if cube)
+    checksums = []
+    for path in {cube.files[-1] for cube in cubes}:
+        checksum = 0
+        with naming_errors(path), path.open("rb", buffering=0) as file:
+            for block in iter(partial(file.read, 2**20), b""):
+                checksum = zlib.crc32(block, checksum)
+        checksums.append(checksum)
+    return _digest(sorted(checksums))
 
 
 def _sources(slide: Slide) -> tuple[list[Path], list[bytes]]:

@@ -134,5 +134,7 @@ def _misspelt(one: str, other: str) -> bool:
     words = differing[0]
     if max(map(len, words)) < SHORTEST_MISSPELT or words[0][0] != words[1][0]:  # as in atypical
         return False
+    if words[0][:-1] == words[1][:-1] and {words[0][-1], words[1][-1]} <= set("abc"):  # subtypes
+        return False
     left, right = ({w[:i] + w[i + 1 :] for i in range(len(w) + 1)} for w in words)
     return bool(left & right)

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
+from itertools import count
 from pathlib import Path
 
 from napari_mshan.errors import InputError, naming_errors
@@ -16,6 +17,17 @@ def check_outputs(folder: Path, names: Iterable[str]) -> None:
     """Raise if writing these files would lose anything. Names are relative to the folder."""
     for name in names:
         _own_checksum(folder, name)
+
+
+def set_aside(folder: Path, name: str) -> None:
+    """Rename a file that may not be replaced, for a job that must go on: `a.csv` to `a.1.csv`."""
+    try:
+        _own_checksum(folder, name)
+    except InputError:
+        path = folder / name
+        others = (path.with_suffix(f".{number}{path.suffix}") for number in count(1))
+        with naming_errors(path):
+            path.rename(next(other for other in others if not other.exists()))
 
 
 def write_outputs(folder: Path, contents: Mapping[str, bytes | None]) -> None:

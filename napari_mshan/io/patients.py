@@ -7,6 +7,8 @@ from collections.abc import Sequence
 
 from napari_mshan.io.labels import is_placeholder
 
+NEIGHBOURS = {"NA": "", "ND": "", "0": "1", "x": "y", "X": "Y"}
+
 
 def patient_key(patient: str) -> str:
     """What the spellings of one identifier share: `p-001` is `P 001`, and `1.0` is `1`.
@@ -25,9 +27,14 @@ def patient_key(patient: str) -> str:
 def placeholders(patients: Sequence[str]) -> set[str]:
     """Those that stand for an unknown patient.
 
-    `NA` and `ND` can be initials. They are names unless they have more slides than anyone else.
+    `NA` and `ND` can be initials, and `0` and `x` can belong to a series. They are names unless
+    they have more slides than anyone else, and no neighbour in such a series is a patient.
     """
     counts = Counter(filter(None, patients))
-    suspects = set(filter(is_placeholder, counts))
+    suspects = {name for name in counts if is_placeholder(name) or name in NEIGHBOURS}
     most = max((count for name, count in counts.items() if name not in suspects), default=1)
-    return {name for name in suspects if name not in ("NA", "ND") or counts[name] > most}
+    return {
+        name
+        for name in suspects
+        if name not in NEIGHBOURS or (counts[name] > most and NEIGHBOURS[name] not in counts)
+    }

@@ -1,5 +1,6 @@
 """Whether a cube that is named like a reference, a mask or a preview really is one."""
 
+import math
 import re
 from collections.abc import Sequence
 
@@ -24,6 +25,8 @@ FAINT, CLEAR = 0.15, 0.4
 BRIGHTER, DARKER = 1.1, 0.5
 """The brightness of a white, and of a dark, against the brightest and the darkest field."""
 FLAT_SHARE = 0.8
+FIELD_SHARE = 0.25
+"""A file of this share of the smallest field's size may be a field."""
 
 
 def words_of(name: str) -> list[str]:
@@ -47,16 +50,13 @@ def derived_kind(name: str) -> str | None:
 
 def is_reference(cube: Cube, role: str, fields: Sequence[Cube]) -> bool:
     """Whether a cube named for a role holds only what its camera adds to all of the `fields`."""
+    if is_blank(picture := thumbnail(cube)) or not fields:
+        return is_blank(picture)
     alike = [f for f in fields if (f.shape[0], not f.unit) == (cube.shape[0], not cube.unit)]
-    if (fields and not alike) or is_blank(picture := thumbnail(cube)):
-        return True
-    others = [
-        field_picture
-        for field_picture in map(thumbnail, spread(alike, COMPARED_FIELDS))
-        if not is_blank(field_picture)
-    ]
-    if not others:
-        return bool(alike)
+    others = list(map(thumbnail, spread(alike or fields, COMPARED_FIELDS)))
+    others = [each for each in others if not is_blank(each)] or others
+    if not alike:  # their levels say nothing, and only their structure can be compared
+        picture, *others = (each / (np.abs(each).mean() + 1e-30) for each in (picture, *others))
     levels = [field_picture.mean() for field_picture in others]
     offset = 0.1 * np.mean(levels)
     its_contrast, *theirs = (contrast(detail(each, offset)) for each in (picture, *others))
@@ -70,8 +70,10 @@ def is_reference(cube: Cube, role: str, fields: Sequence[Cube]) -> bool:
         if role == "white"
         else picture.mean() < DARKER * min(levels)
     )
-    if fits == (share < CLEAR):
+    if alike and fits == (share < CLEAR):
         return bool(fits)
+    if not alike and share < CLEAR:
+        return True
     raise InputError(
         f"{cube.path}: it is named like a {role} reference, but seems to show tissue. If it is a "
         f"field, rename it; if it is the reference, give it as the {role} reference"
@@ -85,7 +87,8 @@ def is_derived(cube: Cube, kind: str, fields: Sequence[Cube]) -> bool:
     sizes = {field.shape for field in fields if field.shape[0] == cube.shape[0]}
     if not fields or cube.shape in sizes:
         return False
-    if not sizes or (cube.shape[0] <= PICTURE_BANDS and len(sizes) == 1):
+    small = all(math.prod(cube.shape) < FIELD_SHARE * math.prod(size) for size in sizes)
+    if not sizes or (cube.shape[0] <= PICTURE_BANDS and len(sizes) == 1 and small):
         return True
     if any(same_tissue(cube, field) for field in fields):
         return True

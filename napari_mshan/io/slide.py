@@ -18,6 +18,7 @@ from napari_mshan.io.cube import Cube, Modality
 from napari_mshan.io.folders import Contents, find_fields
 from napari_mshan.io.formats import read_cube
 from napari_mshan.io.hashing import FieldHashes, hash_fields
+from napari_mshan.io.landmarks import LANDMARK, find_landmarks
 from napari_mshan.io.read_options import ReadOptions, Wavelengths, positive
 from napari_mshan.io.references import References
 from napari_mshan.io.roles import is_reference, role_of
@@ -97,6 +98,12 @@ class Slide:
     def hashes(self) -> FieldHashes:
         """Unlike the fingerprints, these survive a change of format or of scale."""
         return hash_fields(self.fields)
+
+    @cached_property
+    def landmarks(self) -> np.ndarray:
+        """Of the fields that have a hash. These also survive cropping and shifting."""
+        found = (find_landmarks(self.fields[index], index) for index in self.hashes.fields)
+        return np.concatenate([np.empty(0, LANDMARK), *found])
 
     @property
     def files(self) -> list[Path]:

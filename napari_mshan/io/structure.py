@@ -28,6 +28,22 @@ def thumbnail(cube: Cube) -> np.ndarray:
     return np.divide(values, span, out=np.zeros_like(values), where=span > 0)
 
 
+def brightness(cube: Cube) -> np.ndarray:
+    """(y, x) float32: the mean of three bands, corrected by the references; NaN where missing."""
+    bands = cube.bands[_spread(len(cube.bands), 3)]
+
+    def values(source: Cube) -> np.ndarray:
+        stored = source.data[bands].astype(np.float32)
+        stored[~np.isfinite(stored) | (stored == source.ignore_value)] = np.nan
+        if source.shape[1:] != cube.shape[1:]:  # a reference of one line
+            stored = stored.mean(axis=1, keepdims=True)
+        return stored / ((cube.unit and source.unit) or 1)
+
+    dark = values(cube.dark) if cube.dark else 0
+    span = values(cube.white) - dark if cube.white else 1
+    return ((values(cube) - dark) / np.where(span > 0, span, np.float32("nan"))).mean(axis=0)
+
+
 def detail(picture: np.ndarray, offset: float = 0.0) -> np.ndarray:
     """The mixed second differences of a thumbnail's log brightness, (CELLS - 1, CELLS - 1).
 

@@ -14,6 +14,7 @@ from safetensors import SafetensorError
 
 from napari_mshan.errors import InputError, naming_errors
 from napari_mshan.io.hashing import BYTES, near_pairs
+from napari_mshan.io.landmarks import LANDMARK, overlapping
 from napari_mshan.io.slide import Slide
 from napari_mshan.io.writing import write_whole
 from napari_mshan.messages import DEMONSTRATION, sensitivity_caution
@@ -34,6 +35,7 @@ from napari_mshan.spectra.domain_checks import CHECKS, Limits
 
 FORMAT_VERSION = 2
 NO_HASHES = np.empty((0, BYTES), np.uint8)
+NO_LANDMARKS = np.empty(0, LANDMARK)
 
 
 def _settings(value: Any) -> Settings:
@@ -87,6 +89,7 @@ class Model:
     file_checksum: str = ""
     hashes: np.ndarray = field(default_factory=NO_HASHES.copy, repr=False)
     """(field, byte): perceptual hashes of the fields that shaped the model."""
+    landmarks: np.ndarray = field(default_factory=NO_LANDMARKS.copy, repr=False)
 
     @property
     def classes(self) -> list[str]:
@@ -109,10 +112,13 @@ class Model:
         same = [fingerprint in known for fingerprint in slide.fingerprints]
         if all(same) or not (any(same) or len(self.hashes)):
             return all(same)
-        fields, hashes = slide.at(self.card.acquisition.pixel_size).hashes
+        slide = slide.at(self.card.acquisition.pixel_size)
+        fields, hashes = slide.hashes
         if not slide.scan and any(same[index] for index in fields):
             return True
-        return bool(len(near_pairs(hashes, self.hashes)))
+        if len(near_pairs(hashes, self.hashes)):
+            return True
+        return bool(len(self.landmarks) and overlapping(slide.landmarks, self.landmarks))
 
     def with_warnings(self, warnings: list[str]) -> "Model":
         return replace(
@@ -129,7 +135,7 @@ class Model:
 
     def to_bytes(self) -> bytes:
         tensors = {f"network.{key}": value for key, value in self.network.state_dict().items()}
-        arrays = {"training.hashes": self.hashes}
+        arrays = {"training.hashes": self.hashes, "training.landmarks": self.landmarks.view("u1")}
         for part, component in (("basis", self.basis), ("domain", self.domain)):
             arrays |= {f"{part}.{key}": value for key, value in vars(component).items()}
         tensors |= {key: torch.tensor(np.ascontiguousarray(value)) for key, value in arrays.items()}
@@ -212,4 +218,5 @@ def _assemble(card: ModelCard, tensors: Tensors, weights: Tensors, name: str) ->
         network = Network(card.settings, basis.projection.shape[1], len(card.classes))
     network.load_state_dict(weights)
     hashes = np.asarray(tensors.get("training.hashes", NO_HASHES), np.uint8).reshape(-1, BYTES)
-    return Model(card, basis, domain, network.eval(), name, hashes=hashes)
+    landmarks = np.asarray(tensors.get("training.landmarks", []), np.uint8).view(LANDMARK)
+    return Model(card, basis, domain, network.eval(), name, hashes=hashes, landmarks=landmarks)

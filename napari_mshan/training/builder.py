@@ -13,7 +13,9 @@ from torch.nn import functional as F
 from napari_mshan.diagnosis.pipeline import score
 from napari_mshan.evaluation.metrics import auc
 from napari_mshan.io.cube import Modality
-from napari_mshan.io.tables import write_table
+from napari_mshan.io.landmarks import joined
+from napari_mshan.io.outputs import set_aside, write_outputs
+from napari_mshan.io.tables import table_bytes
 from napari_mshan.io.writing import write_whole
 from napari_mshan.models.calibrator import Calibrator
 from napari_mshan.models.devices import Budget
@@ -60,7 +62,9 @@ class RunContext:
             rows = [
                 (fit, *epoch) for fit, epochs_run in self.histories.items() for epoch in epochs_run
             ]
-            write_table(self.run.history, ("fit", *Epoch._fields), rows)
+            folder, table = self.run.folder, self.run.history.name
+            set_aside(folder, table)
+            write_outputs(folder, {table: table_bytes(("fit", *Epoch._fields), rows)})
         self.progress(
             "Training", (len(self.histories) - 1) * epochs + len(history), self.fits * epochs
         )
@@ -181,7 +185,16 @@ class ModelBuilder:
             | ({"auc": separation} if np.isfinite(separation) else {}),
         )
         known = np.unique(np.vstack([parent.hashes if parent else NO_HASHES, *hashes]), axis=0)
-        return Model(card, self.basis, self.domain, network.cpu(), self.name, hashes=known)
+        landmarks = [cohort.slides[index].landmarks for index in self.known]
+        return Model(
+            card,
+            self.basis,
+            self.domain,
+            network.cpu(),
+            self.name,
+            hashes=known,
+            landmarks=joined([parent.landmarks, *landmarks] if parent else landmarks),
+        )
 
     def drop_cache(self) -> None:
         self.cache.fields.cache_clear()  # Windows cannot delete a mapped file

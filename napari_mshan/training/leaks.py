@@ -9,6 +9,7 @@ from scipy.sparse.csgraph import connected_components
 
 from napari_mshan.io.cohort import Row, listed_twice, same_data
 from napari_mshan.io.hashing import near_pairs
+from napari_mshan.io.landmarks import joined, overlapping
 from napari_mshan.io.slide import Slide
 from napari_mshan.io.structure import correlations, thumbnail
 from napari_mshan.messages import listed
@@ -49,7 +50,8 @@ class Separation(NamedTuple):
 def find_overlaps(slides: Mapping[Row, Slide], progress: Progress) -> list[Overlap]:
     """One for each pair of slides, by the likest of their fields."""
     rows = list(slides)
-    hashes = [slides[row].hashes for row in with_progress(rows, "Comparing fields", progress)]
+    landmarks = [slides[row].landmarks for row in with_progress(rows, "Comparing fields", progress)]
+    hashes = [slides[row].hashes for row in rows]
     owners = [
         (row, index)
         for row, slide_hashes in zip(rows, hashes, strict=True)
@@ -66,6 +68,12 @@ def find_overlaps(slides: Mapping[Row, Slide], progress: Progress) -> list[Overl
             a, b = slides[first].fields[i], slides[second].fields[j]
             certain = correlations(thumbnail(a), thumbnail(b))[0] >= COPY
             overlaps[first, second] = Overlap(first, second, (a.name, b.name), bool(certain))
+    marked = [(row, i) for row in rows for i in np.unique(slides[row].landmarks["field"]).tolist()]
+    for pair in overlapping(*[joined(landmarks)] * 2):
+        (first, i), (second, j) = (marked[number] for number in sorted(pair))
+        if first != second:
+            names = (slides[first].fields[i].name, slides[second].fields[j].name)
+            overlaps.setdefault((first, second), Overlap(first, second, names, False))
     return list(overlaps.values())
 
 

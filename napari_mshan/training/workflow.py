@@ -17,7 +17,7 @@ from napari_mshan.io.outputs import check_outputs, write_outputs
 from napari_mshan.io.slide import StrPath
 from napari_mshan.io.writing import require_space
 from napari_mshan.models.devices import releasing
-from napari_mshan.models.model import Model
+from napari_mshan.models.model import Model, load_model
 from napari_mshan.models.preprocessor import Preprocessor
 from napari_mshan.progress import Progress, silent, with_progress
 from napari_mshan.runs import Run
@@ -181,6 +181,10 @@ def _finish(context: RunContext, outcome: TrainingOutcome) -> None:
     predictions = Predictions(cohort.classes, outcome.entries + tested)
     model = outcome.model.with_warnings(model_warnings(context, outcome, predictions))
     write_outputs(run.folder, {run.model.name: model.to_bytes()})
+    for path in sorted(run.folds.glob("fold*.safetensors")):  # they share the cohort's faults
+        fold = load_model(path)
+        warned = fold.with_warnings(list(dict.fromkeys(fold.card.warnings + model.card.warnings)))
+        write_outputs(run.folder, {path.relative_to(run.folder).as_posix(): warned.to_bytes()})
     write_report(
         run,
         predictions,

@@ -66,10 +66,11 @@ def test_placeholders_are_refused_by_row(cohort, tmp_path, text, column, name):
         train(table, tmp_path / "run")
 
 
-def test_na_is_a_name_until_it_holds_more_slides_than_anyone(cohort, tmp_path):
+@pytest.mark.parametrize("name", ["NA", "x", "0"])
+def test_na_is_a_name_until_it_holds_more_slides_than_anyone(cohort, tmp_path, name):
     def problems(*lines):
         return read_cohort(
-            relabelled(cohort, tmp_path, cells={(n, 1): "NA" for n in lines})
+            relabelled(cohort, tmp_path, cells={(n, 1): name for n in lines})
         ).problems
 
     assert not problems(2, 3)
@@ -102,6 +103,7 @@ def test_what_may_be_one_class_is_refused_by_row(cohort, tmp_path, word):
         ("grade 1", "grade 2"),
         ("grade II", "grade III"),
         ("luminal A", "luminal B"),
+        ("LUMINALA", "LUMINALB"),
         ("typical", "atypical"),
         ("hyperplasia", "hypoplasia"),
         ("ER+", "ER-"),

@@ -124,6 +124,31 @@ def test_a_much_smaller_namesake_is_no_calibrated_twin(tmp_path, nest):
     assert len(find_fields(raw.parent, ReadOptions()).fields) == 2
 
 
+def test_a_cropped_twin_is_known_by_its_tissue(tmp_path, nest, normal):
+    other = open_cube(normal / "field01.hdr")
+    for name, source in (("twin", nest), ("other", other)):
+        write_cube(tmp_path / name / "a", np.array(nest.data), nest.wavelengths)
+        write_cube(tmp_path / name / "a_rad", np.float32(source.data[:, 9:, :60]), nest.wavelengths)
+    counts = [len(find_fields(tmp_path / n, ReadOptions()).fields) for n in ("twin", "other")]
+    assert counts == [1, 2]
+
+
+def test_tissue_in_counts_is_no_reference_for_scaled_fields(slide, nest):
+    write_cube(slide / "white", np.array(nest.data), nest.wavelengths)
+    with pytest.raises(InputError, match="named like a white reference, but seems to show tissue"):
+        open_slide(slide)
+    write_cube(slide / "white", glass(nest, 3000), nest.wavelengths)
+    assert len(open_slide(slide).fields) == 4
+
+
+def test_a_picture_of_nearly_a_field_s_size_is_not_dropped_as_a_preview(tmp_path):
+    rng = np.random.default_rng(0)
+    for name, side in (("a.png", 224), ("b.png", 224), ("preview scan 2.png", 180)):
+        Image.fromarray(stained_tile(rng, tumour=True)[:side, :side]).save(tmp_path / name)
+    with pytest.raises(InputError, match="named like a preview"):
+        open_slide(tmp_path)
+
+
 def test_fields_in_folders_at_two_depths_are_asked_about(nest, tmp_path):
     for folder in ("roi1", "roi2/again"):
         add(tmp_path / folder / "raw", nest)
@@ -200,6 +225,14 @@ def test_a_folder_of_loose_cubes_for_each_class(normal, tmp_path, classes):
         assert set(drafted(tmp_path, "--folders=slides")[0]) == set(classes)
         (tmp_path / "cohort.csv").unlink()
     assert drafted(tmp_path, *["--folders=classes"] * ("normal" not in classes))[0] == expected
+
+
+@pytest.mark.parametrize("names", [("Smith", "Jones", "Control"), ("normal", "tumour_2023")])
+def test_one_usual_word_does_not_settle_its_neighbours(normal, tmp_path, names):
+    for name in names:
+        for number, field in enumerate(open_slide(normal).fields[:2]):
+            add(tmp_path / name / f"{name} {number}", field)
+    assert "--folders classes" in invoke("cohort", tmp_path).stderr
 
 
 def test_regions_numbered_across_class_folders_are_slides(normal, tmp_path):

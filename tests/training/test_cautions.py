@@ -46,6 +46,14 @@ def test_a_confound_is_inherited_by_fine_tuning(confounded, split_cohort, tmp_pa
     assert "started from: The label follows the batch" in " ".join(load_model(child).card.warnings)
 
 
+def test_a_fold_s_model_has_its_cohort_s_warnings(cohort, tmp_path):
+    rows = [[*row, f"day {n % 2}"] for n, row in enumerate(rows_of(cohort)[:16])]
+    table = write_rows(tmp_path / "t.csv", rows, (*SPLIT[:3], "batch"))
+    run = train(table, tmp_path / "run", folds=2, epochs=1)
+    said = " ".join(load_model(run.fold_model("fold 2")).card.warnings)
+    assert "follows the batch" in said
+
+
 def test_a_sound_model_has_no_warning(run, tumour):
     assert diagnose(tumour, run).notes == [DEMONSTRATION]
 

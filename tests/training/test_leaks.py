@@ -7,6 +7,7 @@ from PIL import Image
 
 from napari_mshan import InputError, diagnose, evaluate, open_cube, open_slide, train
 from napari_mshan.io.hashing import near_pairs
+from napari_mshan.io.landmarks import overlapping
 from napari_mshan.io.tables import read_table
 from napari_mshan.messages import SEEN
 from tests.making import SPLIT, invoke, rewrite, rows_of, write_cube, write_rows
@@ -22,6 +23,11 @@ RESAVED = {
     "descending": {"values": lambda v: v[::-1], "wavelengths": lambda nm: nm[::-1]},
 }
 FLIPPED = {"values": lambda v: v[:, ::-1].transpose(0, 2, 1)}
+MOVED = {
+    "flipped": FLIPPED,
+    "cropped": {"values": lambda v: v[:, 2:, :-1]},
+    "shifted": {"values": lambda v: np.roll(v, (2, -1), (1, 2))},
+}
 
 
 def sharing(slide, donor, folder, **keys):
@@ -49,9 +55,12 @@ def test_a_slide_saved_again_as_floats_is_listed_twice(cohort, tmp_path):
         train(write_rows(tmp_path / "t.csv", rows), tmp_path / "run")
 
 
-def test_a_probable_copy_leaves_the_metrics_or_stays_with_its_original(split_cohort, tmp_path):
+@pytest.mark.parametrize("form", MOVED)
+def test_a_probable_copy_leaves_the_metrics_or_stays_with_its_original(
+    split_cohort, tmp_path, form
+):
     rows = rows_of(split_cohort)[18:]
-    rows[20][0] = str(sharing(rows[20][0], rows[1][0], tmp_path / "s", **FLIPPED))
+    rows[20][0] = str(sharing(rows[20][0], rows[1][0], tmp_path / "s", **MOVED[form]))
     run = train(write_rows(tmp_path / "t.csv", rows, SPLIT), tmp_path / "given", epochs=1)
     assert rows[20][0] not in [row["slide"] for row in read_table(run.predictions)]
     assert "1 held-out slides are left out" in run.read_metrics()["warnings"][0]
@@ -96,7 +105,7 @@ def test_blank_fields_raise_no_alarm(split_cohort, tmp_path):
     assert [SEEN in diagnose(rows[n][0], run).notes for n in (0, -1)] == [True, False]
 
 
-@pytest.mark.parametrize("keys", [*RESAVED.values(), FLIPPED], ids=[*RESAVED, "flipped"])
+@pytest.mark.parametrize("keys", (RESAVED | MOVED).values(), ids=RESAVED | MOVED)
 def test_diagnose_and_evaluate_know_a_training_field(run, split_cohort, tmp_path, keys):
     rows = [row[:3] for row in rows_of(split_cohort)]
     rows[-1][0] = sharing(rows[-1][0], rows[1][0], tmp_path / "s", **keys)
@@ -137,6 +146,21 @@ def test_real_tissue_matches_its_copies_and_not_its_neighbours(real_data, tmp_pa
     ]
     assert all(a == b for a, b in pairs)
     assert len(pairs) > 0.97 * len(tiles.fields) > 0.8 * len(corners)
+
+
+def test_real_tissue_matches_its_crops_and_not_other_tissue(real_data, tmp_path):
+    cube = open_cube(real_data / "bladder/bladder.hdr")
+    picture = (cube.data[[26, 17, 8]].transpose(1, 2, 0).clip(0, 10000) / 40).astype(np.uint8)
+    corners = [(y, x) for y in range(0, 500, 160) for x in range(0, 680, 160)]
+    for number, (y, x) in enumerate(corners):
+        tile = picture[y : y + 160, x : x + 160]
+        for name, values in (("tiles", tile), ("crops", np.rot90(tile[17:150, 9:140], number))):
+            (tmp_path / name).mkdir(exist_ok=True)
+            Image.fromarray(values).save(tmp_path / name / f"{number}.jpg", quality=95)
+    tiles, crops = (open_slide(tmp_path / name).landmarks for name in ("tiles", "crops"))
+    pairs = overlapping(crops, tiles)
+    assert all(a == b for a, b in pairs)
+    assert len(pairs) >= 0.9 * len(corners)
 
 
 def test_cross_validation_explains_only_slides_that_its_model_never_saw(

@@ -68,8 +68,12 @@ def test_bands_follow_a_cohort_that_has_moved_but_not_other_tissue(cohort, tmp_p
     run = train(first, tmp_path / "run", epochs=1)
     moved = shutil.copytree(first.parent, tmp_path / "moved", copy_function=shutil.copy)
     assert invoke("bands", run.folder, "--cohort", moved).exit_code == 0
+    np.memmap(moved / "slide003/field01.raw", "<u2", "r+")[1] += 1
+    assert "slide003 changed (pixels)" in invoke("bands", run.folder, "--cohort", moved).stderr
     shutil.copytree(moved / "slide021", moved / "slide003", dirs_exist_ok=True)
-    assert "slide003 changed (fields)" in invoke("bands", run.folder, "--cohort", moved).stderr
+    assert (
+        "slide003 changed (fields, pixels)" in invoke("bands", run.folder, "--cohort", moved).stderr
+    )
 
 
 def test_a_replaced_starting_model_is_noticed(run, study, tmp_path):
@@ -91,3 +95,15 @@ def test_a_finished_run_notices_a_replaced_starting_model(run, study, tmp_path):
     shutil.copy(run.model, parent)
     with pytest.raises(InputError, match=r"parent\.safetensors, changed"):
         train(table, tmp_path / "run", resume=True)
+
+
+def test_resuming_keeps_an_edited_history(study, tmp_path):
+    def stop(stage, done, total):
+        if stage == "Training" and done:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        train(study[0](), tmp_path, epochs=2, progress=stop)
+    (tmp_path / "history.csv").write_text("my notes")
+    assert "val_loss" in train(study[0](), tmp_path, resume=True).history.read_text()
+    assert (tmp_path / "history.1.csv").read_text() == "my notes"
