@@ -38,10 +38,12 @@ def cohorts(args, scratch):
     for name in args.names or COHORTS:
         table = COHORTS[name](scratch / name, args.seed)
         start = time.perf_counter()
-        figures = train(table, scratch / name / "run", arch=args.arch).read_metrics()["figures"]
+        metrics = train(table, scratch / name / "run", arch=args.arch).read_metrics()
+        figures = metrics["figures"]
         print(
             f"{name}: AUC {shown(figures['auc'])}; of {figures['slides']} simulated slides, "
             f"{figures['refused']} refused and {figures['close']} close; "
+            f"kept {', '.join(metrics['weights'])}; "
             f"{time.perf_counter() - start:.0f} s"
         )
         shutil.rmtree(scratch / name)

@@ -30,7 +30,7 @@ def main(architectures):
     for arch in architectures:
         with tempfile.TemporaryDirectory() as scratch:
             table = Phantom(560, 3, (64, 64), 20_270_102, RECIPES[arch]).write(Path(scratch))
-            options = {"arch": arch, "epochs": EPOCHS[arch], "device": "cpu"}
+            options = {"arch": arch, "epochs": EPOCHS[arch], "encoder": "spectral", "device": "cpu"}
             run = train(with_splits(table, 440, 80), Path(scratch, "run"), **options)
             shutil.copy(run.model, ROOT / f"napari_mshan/models/bundled/{arch}.safetensors")
             print(arch, "AUC on simulated test slides:", run.read_metrics()["figures"]["auc"])

@@ -83,7 +83,7 @@ def scores(model, folder, planted, count):
 
 def untrained(model, seed):
     torch.manual_seed(seed)
-    network = Network(model.card.settings, model.basis.projection.shape[1], 2)
+    network = Network.spectral(model.card.settings, model.basis.projection.shape[1], 2)
     return replace(model, network=network.eval())
 
 

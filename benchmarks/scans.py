@@ -1,12 +1,10 @@
 """DSAGL on slides that are assembled: real H&E tiles laid out on glass as pyramidal TIFF files.
 
-MSHAN_REAL_DATA=... python -m benchmarks.scans accuracy FOLDER      trains FOLDER/run
-MSHAN_REAL_DATA=... xvfb-run python -m benchmarks.scans speed FOLDER      needs that run
+MSHAN_REAL_DATA=... xvfb-run python -m benchmarks.scans FOLDER      prints the speeds
 """
 
 import csv
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -17,8 +15,6 @@ import torch
 from benchmarks.make_cohort import paired_bags
 from benchmarks.measuring import show, watched
 from napari_mshan import diagnose, load_model, open_slide, train
-from napari_mshan.evaluation.formatting import shown
-from napari_mshan.evaluation.intervals import auc_estimate
 from tests.scans import TILE, assembled, write_scan
 
 
@@ -26,36 +22,20 @@ def bags(seed):
     return paired_bags("colorectal_tiles.zip", "tumour", 12, 0.25, np.random.default_rng(seed))
 
 
-def accuracy(folder):
+def write_scans(folder, seed):
     """Each tile is on one slide. The test slides' come from the archive's own test part."""
-    folder.mkdir(parents=True)
-    rng, rows, truth = np.random.default_rng(1), [("slide", "patient", "label", "split")], {}
-    for index, bag in enumerate(bags(1)):
+    rng, slides = np.random.default_rng(seed), [("slide", "patient", "label", "split")]
+    tiles = [("slide", "field", "positive")]
+    for index, bag in enumerate(bags(seed)):
         name = f"{index}.tif"
         places = [divmod(place, 6) for place in rng.permutation(30)[:12].tolist()]
         write_scan(folder / name, assembled(bag.fields, places, (5, 6)))
-        rows.append((name, index, "tumour" if any(bag.positive) else "normal", bag.split))
-        if bag.split == "test":
-            truth[name] = dict(zip(places, bag.positive, strict=True))
-    with (folder / "cohort.csv").open("w", newline="") as file:
-        csv.writer(file).writerows(rows)
-    start = time.perf_counter()
-    run = train(folder / "cohort.csv", folder / "run", arch="dsagl")
-    seconds = time.perf_counter() - start
-    figures = run.read_metrics()["figures"]
-    model = load_model(run)
-    outcomes = []
-    for name, labels in truth.items():
-        result = diagnose(folder / name, model)
-        for tile, score in zip(result.slide.fields, result.field_scores, strict=True):
-            outcomes.append((name, labels[tile.origin[0] // TILE, tile.origin[1] // TILE], score))
-    owners, positive, scores = map(np.array, zip(*outcomes, strict=True))
-    tiles = auc_estimate(positive, scores, owners)
-    print(
-        f"{figures['slides']} assembled test slides: slide AUC {shown(figures['auc'])}, tile AUC "
-        f"{shown(tiles)}; {len(outcomes)} of {12 * len(truth)} tiles found; {figures['refused']} "
-        f"refused and {figures['close']} close; {seconds:.0f} s"
-    )
+        slides.append((name, index, "tumour" if any(bag.positive) else "normal", bag.split))
+        for (row, column), positive in zip(places, bag.positive, strict=True):
+            tiles.append((name, f"y{row * TILE} x{column * TILE}", int(positive)))
+    for name, rows in (("cohort.csv", slides), ("fields.csv", tiles)):
+        with (folder / name).open("w", newline="") as file:
+            csv.writer(file).writerows(rows)
 
 
 def large_scan(folder):
@@ -75,6 +55,10 @@ def large_scan(folder):
 def speed(folder):
     from benchmarks.window import first_picture, report, started
 
+    if not (folder / "run").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        write_scans(folder, 1)
+        train(folder, folder / "run", arch="dsagl")
     path, model = large_scan(folder), load_model(folder / "run")
     viewer, dock = started()
     seconds, cost = first_picture(
@@ -98,4 +82,4 @@ def speed(folder):
 
 
 if __name__ == "__main__":
-    {"accuracy": accuracy, "speed": speed}[sys.argv[1]](Path(sys.argv[2]))
+    speed(Path(sys.argv[1]))

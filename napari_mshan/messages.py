@@ -7,6 +7,11 @@ DEMONSTRATION = (
     "patient."
 )
 SEEN = "This model was trained on this slide, so the result is no test of it."
+EXTREME = "The slide's values are so extreme that the model gave no answer."
+SHAPE_CALL = (
+    "This answer rests mostly on shape, which the model reads from three colours. Spectral "
+    "attention therefore shows those colours' bands, and not a spectral signature."
+)
 TOO_CLOSE = "The evidence is too close to the line between the classes."
 TYPE_UNCERTAIN = "Disease was found, but no one type is likely enough to be called."
 UNVALIDATED = (

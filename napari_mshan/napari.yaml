@@ -4,7 +4,7 @@ categories: [Visualization, IO]
 contributions:
   commands:
     - id: napari-mshan.read
-      title: Open a hyperspectral slide or a whole-slide scan
+      title: Open a hyperspectral slide, a whole-slide scan or a feature bag
       python_name: napari_mshan.gui.reader:get_reader
     - id: napari-mshan.sample
       title: Open a simulated slide
@@ -27,7 +27,7 @@ contributions:
       filename_patterns:
         ["*.hdr", "*.raw", "*.cube", "*.float", "*.dat", "*.img", "*.bil", "*.bip", "*.bsq", "*.bin",
          "*.npy", "*.npz", "*.mat", "*.tif", "*.tiff", "*.svs", "*.ndpi", "*.mrxs", "*.scn",
-         "*.bif", "*.vms", "*.vmu", "*.svslide", "*.czi", "*.dcm"]
+         "*.bif", "*.vms", "*.vmu", "*.svslide", "*.czi", "*.dcm", "*.h5", "*.hdf5"]
   sample_data:
     - command: napari-mshan.sample
       key: simulated-slide

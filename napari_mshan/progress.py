@@ -1,6 +1,6 @@
 """How long jobs report: a plain callback, which may raise to cancel the job."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -19,3 +19,11 @@ def with_progress(items: Sequence[T], stage: str, progress: Progress) -> Iterato
         progress(stage, done, len(items))
         yield item
     progress(stage, len(items), len(items))
+
+
+def following(answers: Iterable[T], count: int, stage: str, progress: Progress) -> Iterator[T]:
+    """Yield `count` answers as they come, reporting at the start and after each."""
+    progress(stage, 0, count)
+    for done, answer in enumerate(answers, 1):
+        yield answer
+        progress(stage, done, count)

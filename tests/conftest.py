@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 
 from napari_mshan import load_model, train
 from napari_mshan.phantom.cohort import Phantom
+from tests.bags import simulated_features, write_bag
 from tests.making import rows_of, write_rows
 from tests.scans import simulated_scan, write_scan
 
@@ -27,6 +28,13 @@ def pytest_runtest_makereport(item):
     if report.skipped and os.environ.get("MSHAN_NO_SKIPS") and "GPU" not in str(report.longrepr):
         report.outcome = "failed"
     return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def user_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MSHAN_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -99,3 +107,18 @@ def large_scan(tmp_path_factory):
     places = [(row, column) for row in range(2, 9) for column in range(3, 10)]
     picture = simulated_scan(99, places, [(5, 7), (5, 8)], (12, 16))
     return write_scan(tmp_path_factory.mktemp("scan") / "large.tif", picture)
+
+
+@pytest.fixture(scope="session")
+def bag_cohort(tmp_path_factory):
+    folder, rows = tmp_path_factory.mktemp("bags"), []
+    for index in range(40):
+        features = simulated_features(index, tumour=range(index % 30, index % 30 + 3 * (index % 2)))
+        write_bag(folder / f"{index}.h5", features, program="stamp")
+        rows.append((f"{index}.h5", f"P{index}", ("normal", "tumour")[index % 2]))
+    return write_rows(folder / "cohort.csv", rows)
+
+
+@pytest.fixture(scope="session")
+def bag_run(bag_cohort):
+    return train(bag_cohort, bag_cohort.with_name("run"), device="cpu")

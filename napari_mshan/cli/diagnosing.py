@@ -40,6 +40,7 @@ def diagnose(
             "call": None,
             "probabilities": None,
             "reasons": [],
+            "shares": None,
             "error": None,
         }
         try:
@@ -49,6 +50,7 @@ def diagnose(
             record |= {
                 key: getattr(result, key) for key in ("call", "probabilities", "reasons", "notes")
             }
+            record["shares"] = result.shares if result.valid else None
             if not as_json:
                 print_result(result)
             if out:
@@ -65,7 +67,7 @@ def diagnose(
 
 
 def print_result(result: "Result") -> None:
-    lines = [result.probability_text, *result.reasons]
+    lines = [result.probability_text, result.shares_text, *result.reasons]
     if result.valid and result.call != result.model.classes[0] and len(result.ranking) > 1:
         names = [result.slide.fields[index].name for index in result.ranking[:3]]
         lines.append(

@@ -67,6 +67,7 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
 
 def _annotation(name: str) -> Any:
     field, choices = settable_fields()[name], choices_of(name)
+    choices += ("FOLDER", "HUB_NAME") * (name == "encoder")
     default = "" if field.default is None else f" [default: {field.default}]"
     option = typer.Option(
         help=f"{field.description}{default}", metavar="|".join(choices) or None, show_default=False

@@ -119,6 +119,8 @@ class BandExplainer:
     def _response(self, scores: Sequence[np.ndarray]) -> np.ndarray:
         """(band,): how the top evidence moves when the tissue around it absorbs more."""
         model, number = self.model, int(np.argmax([field_scores.max() for field_scores in scores]))
+        if not model.network:
+            return np.zeros_like(model.basis.noise)
         preprocessor = model.preprocessor(model.basis)
         network = copy.deepcopy(model.network).requires_grad_(False)
         stride = network.encoder.stride

@@ -11,6 +11,8 @@ def cannot_run(slide: Slide, acquisition: Acquisition) -> list[str]:
     is_a = {Modality.PICTURE: "in colour", Modality.SPECTRAL: "hyperspectral"}
     kinds = {Modality.PICTURE: "colour pictures", Modality.SPECTRAL: "hyperspectral cubes"}
     for field in slide.kinds:
+        if cause := acquisition.other_features(field):
+            return [f"The slide does not suit the model: {cause}."]
         if (cause := acquisition.bands.mismatch(field)) and field.modality != acquisition.modality:
             kind = "a colour scan" if slide.scan else is_a[field.modality]
             return [

@@ -7,6 +7,7 @@ from typing import overload
 
 import numpy as np
 
+from napari_mshan.io.bag import BagTiles
 from napari_mshan.io.slide import Slide
 from napari_mshan.io.tiles import TILE, ScanTiles
 from napari_mshan.spectra.lazy_image import LazyImage, pasted
@@ -72,6 +73,10 @@ class FieldMaps(Sequence[np.ndarray]):
         fields = self.slide.fields
         if isinstance(fields, ScanTiles):
             return [((0, 0), _joined(fields, self.grids))]
+        if isinstance(fields, BagTiles):
+            bag, values = fields.scan, np.array([grid.values.item() for grid in self.grids])
+            window = (range(bag.shape[0]), range(bag.shape[1]))
+            return [((0, 0), Grid(bag.painted(values, 0), bag.overview_step, window, bag.shape))]
         return [(field.origin, grid) for field, grid in zip(fields, self.grids, strict=True)]
 
     @property

@@ -1,36 +1,26 @@
 """The one path from a slide and a model to a result."""
 
-import copy
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch.nn import functional as F
 
+from napari_mshan.diagnosis.branch_output import BranchOutput
 from napari_mshan.diagnosis.compatibility import acquisition_mismatches, cannot_run
 from napari_mshan.diagnosis.maps import FieldMaps, Grid, map_step
 from napari_mshan.diagnosis.result import Result
+from napari_mshan.diagnosis.shape_pass import read_bag, read_shape
+from napari_mshan.diagnosis.spectral_pass import measure, read_spectra
+from napari_mshan.io.bag import BagTiles
 from napari_mshan.io.slide import Slide, StrPath, open_slide
-from napari_mshan.messages import UNVALIDATED
-from napari_mshan.models.bags import Instances
-from napari_mshan.models.chunks import Chunk, chunks_of
+from napari_mshan.messages import EXTREME, UNVALIDATED
 from napari_mshan.models.devices import Budget, pick_device, within_memory
+from napari_mshan.models.fusion import Branch
+from napari_mshan.models.linear import mean_spectra
 from napari_mshan.models.model import Model, load_model
-from napari_mshan.models.preprocessor import FieldBatch
-from napari_mshan.models.workers import in_parallel
 from napari_mshan.progress import Progress, silent
-from napari_mshan.spectra.domain import FieldStatistics, SlideStatistics
+from napari_mshan.spectra.domain import SlideStatistics
 from napari_mshan.spectra.domain_checks import first_failure
-
-
-class Encoded(NamedTuple):
-    """All that is kept of a chunk."""
-
-    instances: torch.Tensor
-    maps: np.ndarray
-    """(F, K, y, x): attention, then the evidence for each class but the normal one."""
-    statistics: list[FieldStatistics]
 
 
 def diagnose(
@@ -63,7 +53,7 @@ def score(
     )
     assert result.logits is not None
     if not reasons and not np.isfinite(result.logits).all():
-        reasons = ["The slide's values are so extreme that the model gave no answer."]
+        reasons = [EXTREME]
     if reasons:
         return replace(result, reasons=reasons)
     probabilities = card.calibrator.probabilities(result.logits)
@@ -78,8 +68,7 @@ def score(
 
 def field_maps(slide: Slide, model: Model, values: list[np.ndarray]) -> FieldMaps:
     """Maps from each field's grid of values."""
-    preprocessor = model.preprocessor()
-    step = map_step(slide, model.network.encoder.stride * preprocessor.binning)
+    preprocessor, step = model.preprocessor(), map_step(slide, model.step)
     grids = [
         Grid(field_values, step, preprocessor.window(field), field.shape[1:])
         for field, field_values in zip(slide.fields, values, strict=True)
@@ -91,72 +80,51 @@ def field_maps(slide: Slide, model: Model, values: list[np.ndarray]) -> FieldMap
 def _run(
     slide: Slide, model: Model, budget: Budget, progress: Progress
 ) -> tuple[Result, SlideStatistics]:
-    chunks, encoded = _encode(slide, model, budget, progress)
-    network, calibrator = model.network, model.card.calibrator
-    instances = Instances.padded([encoding.instances for encoding in encoded])
-    logits = network.slide_logits(instances).numpy()
-    target = 1 + int(calibrator.calibrated(logits)[1:].argmax())
-    alone = calibrator.calibrated(network.aggregator.field_logits(*instances).numpy())
-
-    scores = np.full(len(slide.fields), -np.inf)
-    blocks: list[list[np.ndarray]] = [[] for _ in scores]
-    owners = [index for chunk in chunks for index in range(chunk.fields.start, chunk.fields.stop)]
-    np.maximum.at(scores, owners, alone[:, target] - alone[:, 0])
-    for index, maps in zip(
-        owners, (maps for encoding in encoded for maps in encoding.maps), strict=True
-    ):
-        blocks[index].append(maps)
+    outputs, statistics = _branches(slide, model, budget, progress)
+    fusion, calibrator = model.card.fusion, model.card.calibrator
+    by_branch = {name: output.logits for name, output in outputs.items()}
+    logits = fusion.fused(by_branch)
+    calibrated = calibrator.calibrated(logits)
+    target = 1 + int(calibrated[1:].argmax())
+    margin = (calibrated[target] - calibrated[0]) / calibrator.slope
+    alone = calibrator.calibrated(
+        fusion.fused({name: output.field_logits for name, output in outputs.items()})
+    )
+    drawn = {name: output.maps for name, output in outputs.items() if output.maps}
+    weights = np.array([fusion.weights[name] for name in drawn], np.float32)
+    maps = [
+        parts[0] if len(parts) == 1 else np.average(parts, 0, weights)
+        for parts in zip(*drawn.values(), strict=True)
+    ]
     attention, evidence = (
-        field_maps(
-            slide,
-            model,
-            [np.concatenate([block[row] for block in field_blocks]) for field_blocks in blocks],
-        )
-        for row in (0, target)
+        field_maps(slide, model, [field[row] for field in maps]) for row in (0, target)
     )
     result = Result(
         slide,
         model,
         model.classes[target],
         logits=logits,
-        field_scores=scores,
+        field_scores=alone[:, target] - alone[:, 0],
         attention_maps=attention,
         evidence_maps=evidence,
+        shares=fusion.shares(by_branch, target, margin) if np.isfinite(margin) else None,
     )
-    return result, SlideStatistics.of(
-        [statistics for encoding in encoded for statistics in encoding.statistics]
-    )
+    return result, statistics
 
 
-def _encode(
+def _branches(
     slide: Slide, model: Model, budget: Budget, progress: Progress
-) -> tuple[list[Chunk], list[Encoded]]:
-    """Stream the fields through the encoder, whose linear bottleneck folds into the projection."""
-    network, basis, device = model.network, model.basis, budget.device
-    if network.encoder.bottleneck:
-        basis = replace(
-            basis, projection=basis.projection @ network.encoder.bottleneck.matrix.numpy().T
-        )
-    if device.type != "cpu":
-        network = copy.deepcopy(network).to(device)
-    preprocessor = model.preprocessor(basis, budget.values).to(device)
-    stride = network.encoder.stride
-    coarser = map_step(slide, stride * preprocessor.binning) // (stride * preprocessor.binning)
-
-    @torch.inference_mode()
-    def encode(chunk: Chunk) -> Encoded:
-        field_batch = FieldBatch(*slide.fields[chunk.fields])
-        encoding = network.encoder.encode(preprocessor(field_batch, chunk.rows).permute(0, 3, 1, 2))
-        attention, evidence = network.aggregator.maps(encoding)
-        maps = torch.cat([attention[:, None], evidence], dim=1)
-        maps = maps[:, :, (chunk.kept.start - chunk.rows.start) // stride :]
-        maps = F.avg_pool2d(maps[:, :, : len(chunk.kept[::stride])], coarser, ceil_mode=True)
-        statistics = [] if chunk.kept.start else preprocessor.statistics(field_batch, model.domain)
-        return Encoded(network.aggregator.instances(encoding).cpu(), maps.cpu().numpy(), statistics)
-
-    chunks, encoded = list(chunks_of(slide.fields, preprocessor, budget.pixels)), []
-    progress("Diagnosing", 0, len(chunks))
-    for chunk_encoding in in_parallel(encode, chunks, budget.workers, device):
-        encoded.append(chunk_encoding)
-        progress("Diagnosing", len(encoded), len(chunks))
-    return chunks, encoded
+) -> tuple[dict[Branch, BranchOutput], SlideStatistics]:
+    outputs: dict[Branch, BranchOutput] = {}
+    if model.shape and isinstance(slide.fields, BagTiles):
+        outputs["shape"] = read_bag(slide.fields, model.shape, progress)
+    elif model.shape:  # first, since its encoder may be missing
+        outputs["shape"] = read_shape(slide, model, budget, progress)
+    if model.network:
+        outputs["network"], statistics = read_spectra(slide, model, budget, progress)
+    else:
+        statistics = measure(slide, model.preprocessor(), model.domain, budget)
+    if model.mean_spectrum:
+        logits = model.mean_spectrum.logits(mean_spectra(slide.fields, model.preprocessor()))
+        outputs["mean_spectrum"] = BranchOutput(logits.mean(axis=0), logits)
+    return outputs, statistics

@@ -10,9 +10,12 @@ from napari_mshan.diagnosis.bands import BandExplainer
 from napari_mshan.diagnosis.hotspots import Hotspot, find_hotspots
 from napari_mshan.diagnosis.maps import FieldMaps
 from napari_mshan.errors import InputError
+from napari_mshan.io.cube import Modality
 from napari_mshan.io.labels import finding_name, meaning
 from napari_mshan.io.slide import Slide
-from napari_mshan.messages import SEEN, percent
+from napari_mshan.messages import SEEN, SHAPE_CALL, percent
+from napari_mshan.models.colour_tiles import colour_weights
+from napari_mshan.models.fusion import spectra_name
 from napari_mshan.models.model import Model
 from napari_mshan.spectra.display import within
 
@@ -40,6 +43,8 @@ class Result:
     """(field,): the calibrated log-odds of the target, from that field alone."""
     attention_maps: FieldMaps | None = field(default=None, repr=False)
     evidence_maps: FieldMaps | None = field(default=None, repr=False)
+    shares: dict[str, float] | None = None
+    """How much of the support for the answer came from 'spectra', and from 'shape'."""
 
     @property
     def valid(self) -> bool:
@@ -48,11 +53,11 @@ class Result:
     @cached_property
     def band_attention(self) -> np.ndarray | None:
         """(band,): one weight for each of the model's bands, in wavelength order."""
-        return self.explainer.weights() if self.explainer else None
+        return self._band_weights(self._explained(self.ranking)) if self._has_bands else None
 
     def band_attention_in(self, region: int | np.ndarray) -> np.ndarray | None:
         """The same for one field, by its index, or for a (y, x) mask of the slide's mosaic."""
-        if self.evidence_maps is None:
+        if not self._has_bands:
             return None
         if isinstance(region, np.ndarray) and self.slide.scan:
             raise InputError(f"{self.slide.path}: in a scan, a region is one tile, by its index")
@@ -65,9 +70,33 @@ class Result:
         )
         chosen = self._explained([index for index, mask in masks.items() if mask.any()])
         nothing = np.zeros((), bool)
-        return self._explainer(chosen).weights(
-            [masks.get(i, np.broadcast_to(nothing, self.slide.fields[i].shape[1:])) for i in chosen]
+        return self._band_weights(
+            chosen,
+            [
+                masks.get(i, np.broadcast_to(nothing, self.slide.fields[i].shape[1:]))
+                for i in chosen
+            ],
         )
+
+    @property
+    def _has_bands(self) -> bool:
+        return bool(self.evidence_maps) and self.slide.modality is not Modality.FEATURES
+
+    def _band_weights(self, chosen: list[int], masks: list[np.ndarray] | None = None) -> np.ndarray:
+        """The share of shape goes to the bands of the three colours that it is read from."""
+        shape = (self.shares or {}).get("shape", 0.0)
+        colours = colour_weights(self.model.card.acquisition.bands).mean(axis=0)
+        if shape == 1:
+            return colours
+        return (1 - shape) * self._explainer(chosen).weights(masks) + shape * colours
+
+    @property
+    def rests_on_shape(self) -> bool:
+        return bool(self.shares and self.shares["shape"] > 0.5)
+
+    @property
+    def attention_title(self) -> str:
+        return "Spectral attention" + ": mostly shape's three colours" * self.rests_on_shape
 
     def hotspots(self, threshold: float = 0.0) -> list[Hotspot]:
         """Patches of evidence above a threshold in log-odds, the strongest first."""
@@ -75,7 +104,7 @@ class Result:
 
     @property
     def explainer(self) -> BandExplainer | None:
-        return self._explainer(self._explained(self.ranking)) if self.evidence_maps else None
+        return self._explainer(self._explained(self.ranking)) if self._has_bands else None
 
     def _explained(self, wanted: list[int]) -> list[int]:
         """Of thousands of fields, the first that are wanted, and others spread for comparison."""
@@ -109,7 +138,9 @@ class Result:
         """Cautions that go wherever the result is shown."""
         card, negative = self.model.card, self.call == self.model.classes[0]
         seen = [SEEN] * self.seen_in_training
-        return card.cautions + card.negative_cautions * negative + self.slide.notes + seen
+        spectral = self.valid and card.acquisition.modality is Modality.SPECTRAL
+        shape = [SHAPE_CALL] * (spectral and self.rests_on_shape)
+        return card.cautions + card.negative_cautions * negative + self.slide.notes + seen + shape
 
     @property
     def positive(self) -> bool:
@@ -151,3 +182,11 @@ class Result:
         """The probabilities in words, or '' where there are none."""
         shown = list((self.probabilities or {}).items())[1:]
         return "; ".join(f"Probability of {finding_name(name)}: {percent(p)}" for name, p in shown)
+
+    @property
+    def shares_text(self) -> str:
+        """The shares in words, or '' for a model that reads no shape."""
+        if not (self.valid and self.shares and self.model.card.pretrained):
+            return ""
+        spectra = spectra_name(self.model.card.acquisition.modality)
+        return f"Rests on: shape {self.shares['shape']:.0%}, {spectra} {self.shares['spectra']:.0%}"

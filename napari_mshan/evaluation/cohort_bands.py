@@ -15,6 +15,7 @@ from napari_mshan.errors import InputError
 from napari_mshan.evaluation import plots
 from napari_mshan.evaluation.intervals import mean_share
 from napari_mshan.io.cohort import Row, read_cohort
+from napari_mshan.io.cube import Modality
 from napari_mshan.io.inputs import changes, row_inputs
 from napari_mshan.io.labels import class_key
 from napari_mshan.io.outputs import write_outputs
@@ -150,7 +151,9 @@ def cohort_bands(
     A run that has none uses its training slides, and says so.
     """
     model, slides = load_model(run), list(slides_of(run, cohort))
-    reader = model.preprocessor()
+    if model.card.acquisition.modality is Modality.FEATURES:
+        raise InputError(f"{run.folder}: this model reads feature bags, which have no bands")
+    reader, on_shape = model.preprocessor(), 0
     spectra = [
         np.concatenate(list(map(reader.spectra, sampled_batches(slide, reader)))).mean(axis=0)
         for *_, slide in with_progress(slides, "Measuring spectra", progress)
@@ -170,6 +173,7 @@ def cohort_bands(
         if (result := score(slide, models[split], device=device)).valid:
             patients.append(row.patient)
             curves.append(result.band_attention)
+            on_shape += result.rests_on_shape
             # Each network numbers its feature channels anew, so only the final one's are shown.
             channels.append(_channel_weights(result, model))
     if not curves:
@@ -182,7 +186,9 @@ def cohort_bands(
         {name: _difference(means.loc[name], normal) for name in model.classes[1:]},
         None if channels[0] is None else np.mean(np.array(channels), axis=0),
         f"Attention from {len(curves)} of {len(chosen)} {kind} slides that are not "
-        f"{model.classes[0]}",
+        f"{model.classes[0]}"
+        + f"\nOn {on_shape}, the call rests on shape, and attention marks its three colours"
+        * bool(on_shape),
     )
 
 
@@ -197,6 +203,8 @@ def _difference(diseased: pd.DataFrame, normal: pd.DataFrame) -> np.ndarray:
 
 @torch.no_grad()
 def _channel_weights(result: Result, model: Model) -> np.ndarray | None:
+    if not model.network:
+        return None
     encoder = model.network.encoder
     preprocessor = model.preprocessor(model.basis)
     components = preprocessor(FieldBatch(result.slide.fields[result.ranking[0]]), range(512))

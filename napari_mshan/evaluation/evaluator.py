@@ -40,5 +40,10 @@ class Evaluator:
 
 def explain(explained: list[Scores], row: Row, result: Result, most: int) -> None:
     """Add a held-out slide's faithfulness, if it is diseased and more are wanted."""
-    if result.valid and row.label == result.target and len(explained) < most:
+    if (
+        result.valid
+        and result.model.explainable
+        and row.label == result.target
+        and len(explained) < most
+    ):
         explained += filter(None, [faithfulness(result)])

@@ -36,14 +36,16 @@ def faithfulness(result: Result) -> Scores | None:
     random maps are therefore the evidence map itself, shifted at random, which keeps its shape.
     """
     model, target = result.model, result.model.classes.index(result.target)
+    network = model.network
+    assert network
     absorbance, evidence = _windows(result)
     projection = torch.tensor(model.basis.projection, dtype=torch.float32)
     centred = torch.nan_to_num(absorbance - torch.tensor(model.basis.mean, dtype=torch.float32))
     components, rng = centred @ projection, np.random.default_rng(0)
 
     def confidence(changed: torch.Tensor) -> float:
-        instances = Instances.padded([model.network.instances(changed)])
-        logits = model.network.slide_logits(instances).numpy()
+        instances = Instances.padded([network.instances(changed)])
+        logits = network.slide_logits(instances).numpy()
         return float(model.card.calibrator.probabilities(logits)[target])
 
     quiet = components[torch.from_numpy(evidence <= np.quantile(evidence, 0.1))].mean(0)

@@ -16,6 +16,11 @@ METRICS = {
     "sensitivity": "Sensitivity",
     "specificity": "Specificity",
 }
+BRANCHES = {
+    "network": "the spectral encoder",
+    "mean_spectrum": "the mean spectrum",
+    "shape": "the pretrained encoder",
+}
 
 
 def shown(estimate: Mapping[str, Any] | None) -> str:
@@ -70,11 +75,23 @@ def table(metrics: dict[str, Any]) -> list[list[str]]:
 
 
 def sections(metrics: dict[str, Any]) -> list[tuple[list[str], list[list[str]]]]:
-    """The overview and table of each set of held-out slides."""
+    """The overview and table of each set of held-out slides, then those of the branches."""
     sets = [(metrics["figures"], metrics["kind"]), (metrics.get("test_figures"), "test")]
-    return [
+    held_out = [
         (overview(f, kind, metrics["simulated"]), table(f)) for f, kind in sets if f and f["slides"]
     ]
+    return held_out + [branches(metrics)] * bool(metrics.get("branches"))
+
+
+def branches(metrics: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
+    """What the model reads, and a table of what each kind of model reached on the same slides."""
+    if not (rows := metrics.get("branches")):
+        return [], []
+    kept = (f"{BRANCHES[name]} ({weight:.0%})" for name, weight in metrics["weights"].items())
+    return (
+        [f"The model combines, by weight: {', '.join(kept)}."],
+        [["Model", "AUC"], *([row["title"], shown(row["auc"])] for row in rows)],
+    )
 
 
 def faithfulness_table(faithfulness: dict[str, Any] | None) -> list[list[str]]:

@@ -30,6 +30,7 @@ def write_report(
     simulated: bool,
     warnings: Sequence[str],
     facts: Sequence[str],
+    branches: Sequence[dict[str, Any]] = (),
 ) -> None:
     """`warnings` open the page; `facts` describe the cohort and the method."""
     main, card = predictions.headline(), model.card
@@ -47,7 +48,9 @@ def write_report(
         "warnings": list(dict.fromkeys([*every_warning, *cautions(main)])),
         "sensitivity": promise if card.validated else None,
         **held_out_metrics(predictions),
-        "parameters": sum(part.numel() for part in model.network.parameters()),
+        "branches": list(branches),
+        "weights": card.fusion.weights,
+        "parameters": model.parameter_count,
         "seconds_per_slide": evaluator.seconds_per_slide,
         "faithfulness": mean_faithfulness(evaluator.explained),
     }

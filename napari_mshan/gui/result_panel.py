@@ -60,17 +60,14 @@ class ResultPanel(Panel):
             f"{result.slide.name}, by the model {result.model.name}" if result else ""
         )
         self.call.say(result.headline if result else "")
-        self.details.say(*([result.probability_text, *result.reasons] if result else []))
+        self.details.say(
+            *([result.probability_text, result.shares_text, *result.reasons] if result else [])
+        )
         self.notes.say(*(result.notes if result else []))
         self.ranking.clear()
         self.spectrum.plot(None)
         self.findings.setVisible(explained)
-        if not (
-            explained
-            and result
-            and result.field_scores is not None
-            and result.band_attention is not None
-        ):
+        if not (explained and result and result.field_scores is not None):
             return
         other = rival(result, self.state.results.values())
         mark = " (NOT VALID)" * (not result.valid)
@@ -83,7 +80,7 @@ class ResultPanel(Panel):
         for index in result.ranking[:MOST_RANKED]:
             probability = f":  {percent(expit(result.field_scores[index]))}" * result.valid
             self.ranking.addItem(result.slide.fields[index].name + probability)
-        if result.slide.scan:
+        if result.slide.scan or result.band_attention is None:
             return
         bands = result.model.card.acquisition.bands
         self.spectrum.plot(
@@ -91,7 +88,7 @@ class ResultPanel(Panel):
                 band_attention,
                 bands=bands,
                 weights=result.band_attention,
-                title="Spectral attention" + mark,
+                title=result.attention_title + mark,
             )
         )
 

@@ -6,6 +6,7 @@ from typing import Any
 from magicgui import widgets
 from pydantic.fields import FieldInfo
 
+from napari_mshan.settings.registry import PRETRAINED
 from napari_mshan.settings.resolution import MAIN, choices_of, resolve, settable_fields
 from napari_mshan.settings.section import type_of
 
@@ -22,6 +23,8 @@ class SettingsForm:
         for name, widget in self.fields.items():
             if name in RECIPE or isinstance(widget, widgets.CheckBox):
                 widget.changed.connect(self._follow_recipe)
+        self.fields["encoder"].native.setEditable(True)
+        self.fields["encoder"].native.editTextChanged.connect(lambda _: self._follow_recipe())
         self._follow_recipe()
 
     def options(self) -> dict[str, Any]:
@@ -30,11 +33,13 @@ class SettingsForm:
         return chosen | {name: self.fields[name].value for name in RECIPE[:2]}
 
     def _edited(self) -> dict[str, Any]:
-        values = {name: widget.value for name, widget in self.fields.items()}
+        values = {name: _value(widget) for name, widget in self.fields.items()}
         return {k: v for k, v in values.items() if v != self._defaults[k] and str(v).strip()}
 
     def _follow_recipe(self) -> None:
-        edited, recipe = self._edited(), {name: self.fields[name].value for name in RECIPE}
+        edited, recipe = self._edited(), {name: _value(self.fields[name]) for name in RECIPE}
+        if recipe["encoder"] not in choices_of("encoder"):  # a folder or a hub name, part typed
+            recipe["encoder"] = next(iter(PRETRAINED))
         switches = {name: value for name, value in edited.items() if isinstance(value, bool)}
         # A switch brings other settings, and their defaults, with it.
         settings = resolve(recipe | switches, strict=False)
@@ -73,6 +78,12 @@ def _widget(name: str, field: FieldInfo) -> widgets.Widget:
     line.value = _shown(line, field.default)
     line.native.setPlaceholderText("optional")
     return line
+
+
+def _value(widget: widgets.Widget) -> Any:
+    """magicgui does not see text that was typed into a combo box."""
+    typed = isinstance(widget, widgets.ComboBox)
+    return widget.native.currentText().strip() if typed else widget.value
 
 
 def _shown(widget: widgets.Widget, value: Any) -> Any:

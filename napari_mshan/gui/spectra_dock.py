@@ -209,6 +209,7 @@ def _attention(result: Result, index: int, name: str, regions: list[Region]) -> 
     else:
         weights = result.band_attention if index < 1 else result.band_attention_in(index - 2)
     title = f"Attention in {name}" + " (NOT VALID)" * (not result.valid)
+    title += ": mostly shape's three colours" * result.rests_on_shape
     return (
         None
         if weights is None

@@ -8,6 +8,7 @@ import numpy as np
 
 from napari_mshan.errors import InputError
 from napari_mshan.io.cube import MAX_BANDS, PICTURE_BANDS
+from napari_mshan.io.hdf5 import local_datasets
 from napari_mshan.io.headerless import HeaderlessArray, NotACube, check_axes, decoding
 from napari_mshan.io.read_options import nanometres
 
@@ -91,17 +92,8 @@ def _open_hdf5(path: Path) -> HeaderlessArray:
         with h5py.File(path, "r") as file:
             return file[name][()].T
 
-    variables: Variables = {}
     with h5py.File(path, "r") as file:
-        for name in file:
-            # Links and external storage would read other files than the one that was opened.
-            is_local = isinstance(file.get(name, getlink=True), h5py.HardLink)
-            if (
-                is_local
-                and isinstance(data := file[name], h5py.Dataset)
-                and not (data.external or data.is_virtual)
-            ):
-                variables[name] = data.shape[::-1], data.dtype
+        variables = {k: (data.shape[::-1], data.dtype) for k, data in local_datasets(file).items()}
     return _the_cube(path, "MATLAB", variables, load)
 
 

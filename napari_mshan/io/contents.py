@@ -10,7 +10,7 @@ from pathlib import Path
 from napari_mshan.errors import InputError
 from napari_mshan.io.cube import PICTURE_BANDS, Cube
 from napari_mshan.io.envi import DATA_SUFFIXES, Folder
-from napari_mshan.io.formats import ARRAYS, PICTURES, read_cube
+from napari_mshan.io.formats import ARRAYS, PICTURES, read_cube, whole_slide
 from napari_mshan.io.headerless import SIDECARS, NotACube
 from napari_mshan.io.read_options import ReadOptions
 from napari_mshan.io.roles import FIELD_SHARE, derived_kind
@@ -176,5 +176,5 @@ def _unread(
             or (file.stat().st_size >= least and (spectral(fields) or (suffix and not fields)))
         ):
             raise InputError(f"{file}: no ENVI header ({file.stem}.hdr) lies beside it")
-        unread[file] = "a scan" if is_scan(file) else "not readable as a cube"
+        unread[file] = whole_slide(file) or "not readable as a cube"
     return unread

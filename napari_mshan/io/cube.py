@@ -24,6 +24,8 @@ class Modality(StrEnum):
     SPECTRAL = "spectral"
     PICTURE = "picture"
     """Grey or colour: a patch, or a tile of a scan."""
+    FEATURES = "features"
+    """A tile of a feature bag."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,10 +56,14 @@ class Cube:
     """(y, x) of the top left pixel in its slide's mosaic, or in its scan."""
     zoom: float = 1.0
     """How many of a scan's pixels one of this tile's spans."""
+    encoder: str | None = None
+    """Where the values are features: the encoder that made them, or '' if it is not named."""
 
     @property
     def modality(self) -> Modality:
         """Decided here, and nowhere else."""
+        if self.encoder is not None:
+            return Modality.FEATURES
         picture = self.shape[0] <= PICTURE_BANDS and self.wavelengths is None
         return Modality.PICTURE if picture else Modality.SPECTRAL
 

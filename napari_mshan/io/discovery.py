@@ -11,11 +11,10 @@ from napari_mshan.io.columns import REQUIRED
 from napari_mshan.io.contents import entries, files_under, is_document, spectral
 from napari_mshan.io.cube import Cube
 from napari_mshan.io.folders import find_fields, merge_twins
-from napari_mshan.io.formats import ARRAYS, PICTURES, is_ours, read_cube
+from napari_mshan.io.formats import ARRAYS, PICTURES, is_ours, read_cube, whole_slide
 from napari_mshan.io.labels import meaning
 from napari_mshan.io.read_options import ReadOptions
 from napari_mshan.io.roles import is_reference, role_of, words_of
-from napari_mshan.io.scan import is_scan
 from napari_mshan.io.tables import write_table
 from napari_mshan.messages import listed
 
@@ -176,7 +175,7 @@ def _fields_of(folder: Path) -> list[Cube] | None:
         fields = find_fields(folder, ReadOptions()).fields
     except InputError:
         return [] if any(path.is_file() and is_ours(path) for path in entries(folder)) else None
-    if any(map(is_scan, files_under(folder))) and not spectral(fields):  # the scans' previews
+    if any(map(whole_slide, files_under(folder))) and not spectral(fields):  # the scans' previews
         return None
     return fields or None
 
@@ -187,7 +186,7 @@ def _loose_slides(files: list[Path], *, pictures: bool) -> set[Path]:
     slides = {
         file
         for file in files
-        if is_scan(file) or (file.suffix.lower() in (".hdr", *ARRAYS) and is_ours(file))
+        if whole_slide(file) or (file.suffix.lower() in (".hdr", *ARRAYS) and is_ours(file))
     }
     if pictures and not slides:
         slides = {file for file in files if file.suffix.lower() in (*PICTURES, ".tif", ".tiff")}

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from napari_mshan.errors import InputError, naming_errors
 from napari_mshan.io.arrays import open_mat, open_npy, open_npz
+from napari_mshan.io.bag import is_bag
 from napari_mshan.io.cube import PICTURE_BANDS, Cube
 from napari_mshan.io.envi import Folder, open_envi
 from napari_mshan.io.images import open_picture, open_tiff
@@ -38,12 +39,17 @@ def read_cube(path: Path, read_options: ReadOptions, folder: Folder | None = Non
         if not path.is_file():
             cause = "a folder, not a cube" if path.is_dir() else "no such file or folder"
             raise InputError(f"{path}: {cause}")
-        if is_scan(path):
-            raise InputError(f"{path}: a whole-slide scan, not a cube; open it as a slide")
+        if kind := whole_slide(path):
+            raise InputError(f"{path}: {kind}, not a cube; open it as a slide")
         opener = (ARRAYS | PICTURES).get(path.suffix.lower())
         return read_options.applied(
             opener(path.absolute()).cube(read_options) if opener else open_envi(path, folder)
         )
+
+
+def whole_slide(path: Path) -> str:
+    """What a file is that holds a slide in tiles, or ''."""
+    return "a scan" if is_scan(path) else "a feature bag" * is_bag(path)
 
 
 def is_ours(path: Path) -> bool:

@@ -10,6 +10,7 @@ from pathlib import Path
 from napari_mshan.errors import InputError, naming_errors
 from napari_mshan.io.cohort import Row
 from napari_mshan.io.slide import Slide, file_versions, open_slide
+from napari_mshan.io.tiles import ScanTiles
 from napari_mshan.messages import listed
 
 Inputs = dict[str, str]
@@ -44,6 +45,21 @@ def slide_inputs(slide: Slide) -> Inputs:
 def row_inputs(row: Row, slide: Slide) -> Inputs:
     cells = {"row": f"{row.patient} {row.label} {row.split}", "batch": row.batch}
     return slide_inputs(slide) | cells | {"pixels": _contents(slide)}
+
+
+def values_key(slide: Slide, inputs: Inputs) -> str:
+    """One digest of the values of a slide's fields, in order, given its `row_inputs`.
+
+    It is the same for a copy of the slide, under any name or label.
+    """
+    fields = slide.fields
+    order = (
+        (fields.resolution, fields.places.tobytes())
+        if isinstance(fields, ScanTiles)
+        else [(field.fingerprint, field.shape, field.unit) for field in fields]
+    )
+    values = {key: text for key, text in inputs.items() if key not in ("files", "row", "batch")}
+    return _digest((values, order))
 
 
 def slide_key(slide: Slide) -> str:

@@ -13,10 +13,11 @@ from typing import Any
 import numpy as np
 
 from napari_mshan.errors import InputError, naming_errors
+from napari_mshan.io.bag import BAG_SUFFIXES, BagTiles, FeatureBag
 from napari_mshan.io.contents import files_under
 from napari_mshan.io.cube import Cube, Modality
 from napari_mshan.io.folders import Contents, find_fields
-from napari_mshan.io.formats import read_cube
+from napari_mshan.io.formats import read_cube, whole_slide
 from napari_mshan.io.hashing import FieldHashes, hash_fields
 from napari_mshan.io.landmarks import LANDMARK, find_landmarks
 from napari_mshan.io.read_options import ReadOptions, Wavelengths, positive
@@ -54,8 +55,9 @@ class Slide:
         return [f"Left out ({reason}): {listed(files, 10)}." for reason, files in names.items()]
 
     @property
-    def scan(self) -> Scan | None:
-        return self.fields.scan if isinstance(self.fields, ScanTiles) else None
+    def scan(self) -> Scan | FeatureBag | None:
+        """What the fields are tiles of."""
+        return self.fields.scan if isinstance(self.fields, ScanTiles | BagTiles) else None
 
     @property
     def modality(self) -> Modality:
@@ -97,7 +99,7 @@ class Slide:
     @cached_property
     def hashes(self) -> FieldHashes:
         """Unlike the fingerprints, these survive a change of format or of scale."""
-        return hash_fields(self.fields)
+        return hash_fields(() if self.modality is Modality.FEATURES else self.fields)
 
     @cached_property
     def landmarks(self) -> np.ndarray:
@@ -113,7 +115,7 @@ class Slide:
 
     def at(self, resolution: float | None) -> "Slide":
         """A scan, cut into tiles of these micrometres a pixel. Other slides stay as they are."""
-        if not self.scan or not resolution or resolution == self.resolution:
+        if not isinstance(self.scan, Scan) or not resolution or resolution == self.resolution:
             return self
         return replace(self, fields=ScanTiles.find(self.scan, resolution))
 
@@ -139,7 +141,7 @@ def open_slide(
     wavelengths: Wavelengths | None = None,
     scale: float | str | None = None,
 ) -> Slide:
-    """Open a folder of fields, one cube, or a whole-slide scan.
+    """Open a folder of fields, one cube, a whole-slide scan or a feature bag.
 
     `pixel_size` (micrometres), `white` and `dark` override what the files and the folder say.
     A scan's tiles have `resolution` micrometres a pixel. `ReadOptions` describes the other options.
@@ -152,6 +154,9 @@ def open_slide(
             scan = Scan.open(path, size)
             tiles = ScanTiles.find(scan, positive(resolution, "resolution", path))
             slide = Slide(path, path.stem, tiles, scan.pixel_size)
+        elif path.suffix.lower() in BAG_SUFFIXES and path.is_file():
+            bag = FeatureBag.open(path, size)
+            slide = Slide(path, path.stem, BagTiles.of(bag), bag.pixel_size)
         else:
             chosen = [
                 read_cube(Path(f).expanduser(), read_options) if f else None for f in (white, dark)
@@ -173,8 +178,9 @@ def _open_cubes(
         fields, unused, left_out = find_fields(path, read_options, chosen)
     else:
         fields, unused, left_out = Contents([read_cube(path, read_options)], [], {})
-    if not fields and (scans := [file for file in files_under(path) if is_scan(file)]):
-        raise InputError(f"{path}: each scan is a slide; open one, such as {scans[0].name}")
+    if not fields and (scans := [file for file in files_under(path) if whole_slide(file)]):
+        kind = whole_slide(scans[0]).removeprefix("a ")
+        raise InputError(f"{path}: each {kind} is a slide; open one, such as {scans[0].name}")
     if not fields:
         names = listed([file.name for file in (*unused, *left_out)])
         raise InputError(

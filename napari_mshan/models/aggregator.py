@@ -105,6 +105,9 @@ class Aggregator(nn.Module, ABC):
     def initialise(self, probe: FilterBank, readouts: dict[int, Tensor]) -> None:
         """Start from a linear probe. `readouts` are what `TileEncoder.initialise` returned."""
 
+    def start_from_logits(self) -> None:
+        """Start from the first K - 1 features, which are a linear probe's logits for each tile."""
+
     def phases(self) -> list[Phase]:
         return [Phase("bags", self.bag_loss)]
 

@@ -50,24 +50,10 @@ class Calibrator(BaseModel, frozen=True):
         cls, logits: np.ndarray, labels: np.ndarray, patients: Sequence[str], sensitivity: float
     ) -> "Calibrator":
         """Fit on held-out logits, (slide, class)."""
-        from scipy.optimize import minimize  # slow to import, and diagnosis does not need it
-
-        classes = logits.shape[1]
-        counts = np.bincount(labels, minlength=classes)
-        if counts[0] == 0 or counts[1:].sum() == 0:
-            return cls(biases=[0.0] * classes)
-        # Platt's soft targets: n slides cannot support more than (n + 1) / (n + 2).
-        smoothing = 1 / (counts[labels, None] + 2)
-        targets = np.where(
-            np.eye(classes, dtype=bool)[labels], 1 - smoothing, smoothing / (classes - 1)
-        )
-
-        def loss(terms: np.ndarray) -> float:
-            return -(targets * log_softmax(terms[0] * logits + np.r_[0, terms[1:]], axis=1)).sum()
-
-        bounds = [(0.01, 10.0)] + [(-50.0, 50.0)] * (classes - 1)
-        slope, *biases = minimize(loss, np.eye(classes)[0], bounds=bounds).x
-        fitted = cls(slope=slope, biases=[0.0, *biases])
+        if len(set(labels > 0)) < 2:
+            return cls(biases=[0.0] * logits.shape[1])
+        (slope,), biases = fit_scaling(logits[None], labels, least=0.01)
+        fitted = cls(slope=slope, biases=biases.tolist())
         probabilities = 1 - fitted.probabilities(logits[labels > 0])[:, 0]
         _, owner, slides = np.unique(
             np.array(patients)[labels > 0], return_inverse=True, return_counts=True
@@ -79,3 +65,24 @@ class Calibrator(BaseModel, frozen=True):
         threshold = min(CLOSE[0], float(probabilities[order[rank]]))
         attained = max(0.0, 1 - float(missed[(probabilities < threshold).sum()]))
         return fitted.model_copy(update={"negative_below": threshold, "sensitivity": attained})
+
+
+def fit_scaling(
+    logits: np.ndarray, labels: np.ndarray, least: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Platt scaling of (source, slide, class): each source's slope, and each class's bias."""
+    from scipy.optimize import minimize  # slow to import, and diagnosis does not need it
+
+    sources, _, classes = logits.shape
+    # Platt's soft targets: n slides cannot support more than (n + 1) / (n + 2).
+    smoothing = 1 / (np.bincount(labels)[labels, None] + 2)
+    truth = np.eye(classes, dtype=bool)[labels]
+    targets = np.where(truth, 1 - smoothing, smoothing / (classes - 1))
+
+    def loss(terms: np.ndarray) -> float:
+        scaled = np.tensordot(terms[:sources], logits, 1) + np.r_[0, terms[sources:]]
+        return -(targets * log_softmax(scaled, axis=1)).sum()
+
+    start = np.r_[np.full(sources, 1 / sources), np.zeros(classes - 1)]
+    terms = minimize(loss, start, bounds=[(least, 10)] * sources + [(-50, 50)] * (classes - 1)).x
+    return terms[:sources], np.r_[0, terms[sources:]]

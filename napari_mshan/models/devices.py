@@ -42,6 +42,11 @@ class Budget(NamedTuple):
     values: int
     """Stored values that it converts at a time: on a CPU, few enough to stay in the cache."""
 
+    @property
+    def colour_pixels(self) -> int:
+        """In each worker's batch for a pretrained encoder, which shrinks its input at once."""
+        return 2 * self.pixels
+
     @classmethod
     def of(cls, device: torch.device) -> "Budget":
         workers = min(torch.get_num_threads(), MOST_WORKERS)

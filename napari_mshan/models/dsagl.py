@@ -155,6 +155,13 @@ class DSAGL(Aggregator):
         evidence = cell_evidence(cells, self._pooled(cells)[..., None, None])
         return Maps((encoding.paste(cam)[:, 0] / 8).tanh(), encoding.paste(evidence))
 
+    def start_from_logits(self) -> None:
+        scorer = self.student or self.teacher[1]
+        weight = scorer.get_parameter("weight")
+        if self.student or not self.settings.fasa:
+            nn.init.eye_(weight.view(len(weight), -1))
+            nn.init.zeros_(scorer.get_parameter("bias"))
+
     def phases(self) -> list[Phase]:
         kind, alternation = self.settings.pseudo_labels, self.settings.alternation
 

@@ -20,10 +20,14 @@ from napari_mshan.io.writing import write_whole
 from napari_mshan.messages import DEMONSTRATION, sensitivity_caution
 from napari_mshan.models import tensor_files
 from napari_mshan.models.calibrator import Calibrator
+from napari_mshan.models.colour_tiles import ColourTiles
 from napari_mshan.models.devices import CPU_VALUES
+from napari_mshan.models.fusion import Fusion
+from napari_mshan.models.linear import LinearModel
 from napari_mshan.models.migration import card_from_format_1, weights_from_format_1
 from napari_mshan.models.network import Network
 from napari_mshan.models.preprocessor import Preprocessor
+from napari_mshan.models.shape import EncoderCard, ShapeBranch
 from napari_mshan.models.tensor_files import Tensors
 from napari_mshan.runs import BUNDLED, Run
 from napari_mshan.settings.registry import AGGREGATORS, ENCODERS
@@ -36,6 +40,7 @@ from napari_mshan.spectra.domain_checks import CHECKS, Limits
 FORMAT_VERSION = 2
 NO_HASHES = np.empty((0, BYTES), np.uint8)
 NO_LANDMARKS = np.empty(0, LANDMARK)
+SHAPE_STEP = 8
 
 
 def _settings(value: Any) -> Settings:
@@ -51,6 +56,8 @@ class ModelCard(BaseModel, frozen=True, populate_by_name=True):
     """The normal class first."""
     acquisition: Acquisition = Field(alias="optics")
     limits: Limits
+    pretrained: EncoderCard | None = None
+    fusion: Fusion = Fusion()
     calibrator: Calibrator = Field(alias="decision")
     simulated: bool
     """Trained on simulated tissue, and so a demonstration."""
@@ -84,12 +91,15 @@ class Model:
     card: ModelCard
     basis: Basis
     domain: Domain
-    network: Network
+    network: Network | None
+    """The aggregator on the learnt, spectral encoder."""
     name: str = "model"
     file_checksum: str = ""
     hashes: np.ndarray = field(default_factory=NO_HASHES.copy, repr=False)
     """(field, byte): perceptual hashes of the fields that shaped the model."""
     landmarks: np.ndarray = field(default_factory=NO_LANDMARKS.copy, repr=False)
+    shape: ShapeBranch | None = None
+    mean_spectrum: LinearModel | None = None
 
     @property
     def classes(self) -> list[str]:
@@ -98,6 +108,44 @@ class Model:
     @property
     def wavelengths(self) -> np.ndarray | None:
         return self.card.acquisition.bands.wavelengths
+
+    @property
+    def step(self) -> int:
+        """Pixels a side of a cell of its finest maps: a whole number of binned pixels."""
+        binning = self.card.settings.preprocessing.binning
+        return binning * (
+            self.network.encoder.stride if self.network else -(-SHAPE_STEP // binning)
+        )
+
+    @property
+    def parameter_count(self) -> int:
+        """Those that training set, and so not a pretrained encoder's."""
+        networks = filter(None, (self.network, self.shape))
+        count = sum(part.numel() for network in networks for part in network.parameters())
+        count += self.shape.projection.numel() if self.shape else 0
+        return count + (self.mean_spectrum.weights.size if self.mean_spectrum else 0)
+
+    @property
+    def explainable(self) -> bool:
+        """Whether the spectral network gives the whole answer, so that deleting pixels tests it."""
+        return set(self.card.fusion.weights) == {"network"}
+
+    def colour_tiles(self) -> ColourTiles:
+        assert self.card.pretrained
+        return ColourTiles(
+            self.preprocessor(), self.card.pretrained.tile, self.card.pretrained.white
+        )
+
+    def calibrated(self, fusion: Fusion, calibrator: Calibrator, **card: Any) -> "Model":
+        """The model without the branches that the fusion leaves out."""
+        dropped: dict[str, Any] = {
+            name: None
+            for name in ("network", "mean_spectrum", "shape")
+            if name not in fusion.weights
+        }
+        card |= {"fusion": fusion, "calibrator": calibrator}
+        card |= {"pretrained": None} if "shape" in dropped else {}
+        return replace(self, card=self.card.model_copy(update=card), file_checksum="", **dropped)
 
     def preprocessor(
         self, basis: Basis | None = None, strip_values: int = CPU_VALUES
@@ -134,10 +182,16 @@ class Model:
         write_whole(path, self.to_bytes())
 
     def to_bytes(self) -> bytes:
-        tensors = {f"network.{key}": value for key, value in self.network.state_dict().items()}
+        tensors = {
+            f"{part}.{key}": value
+            for part in ("network", "shape")
+            if (module := getattr(self, part))
+            for key, value in module.state_dict().items()
+        }
         arrays = {"training.hashes": self.hashes, "training.landmarks": self.landmarks.view("u1")}
-        for part, component in (("basis", self.basis), ("domain", self.domain)):
-            arrays |= {f"{part}.{key}": value for key, value in vars(component).items()}
+        for part in ("basis", "domain", "mean_spectrum"):
+            if component := getattr(self, part):
+                arrays |= {f"{part}.{key}": value for key, value in vars(component).items()}
         tensors |= {key: torch.tensor(np.ascontiguousarray(value)) for key, value in arrays.items()}
         return tensor_files.to_bytes(tensors, self.card.model_dump(by_alias=True))
 
@@ -196,7 +250,7 @@ def load_model(source: str | PathLike[str] = "mshan") -> Model:
 
 def _check_components(path: Path, stored: dict[str, Any]) -> None:
     settings = stored["settings"]
-    unknown = {settings["encoder"]} - ENCODERS.keys()
+    unknown = {settings["spectral_encoder"]} - {None, *ENCODERS}
     unknown |= {settings["aggregator"]} - AGGREGATORS.keys()
     unknown |= stored["limits"].keys() - CHECKS.keys()
     if missing := ", ".join(sorted(unknown)):
@@ -208,15 +262,23 @@ def _under(prefix: str, tensors: Tensors) -> Tensors:
 
 
 def _assemble(card: ModelCard, tensors: Tensors, weights: Tensors, name: str) -> Model:
-    basis = Basis(**{key: value.numpy() for key, value in _under("basis.", tensors).items()})
-    domain = Domain(**{key: value.numpy() for key, value in _under("domain.", tensors).items()})
+    def arrays(part: str) -> dict[str, np.ndarray]:
+        return {key: value.numpy() for key, value in _under(f"{part}.", tensors).items()}
+
+    basis, domain, kept = Basis(**arrays("basis")), Domain(**arrays("domain")), card.fusion.weights
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise ValueError("the weights are not finite")
     if {len(basis.projection), len(domain.whitening)} != {card.acquisition.band_count}:
         raise ValueError("the arrays do not fit the bands")
+    network = shape = None
     with torch.random.fork_rng(devices=[]):
-        network = Network(card.settings, basis.projection.shape[1], len(card.classes))
-    network.load_state_dict(weights)
+        if "network" in kept:
+            network = Network.spectral(card.settings, basis.projection.shape[1], len(card.classes))
+            network.eval().load_state_dict(weights)
+        if "shape" in kept:
+            shape = ShapeBranch(card.settings, len(tensors["shape.projection"]), len(card.classes))
+            shape.eval().load_state_dict(_under("shape.", tensors))
+    linear = LinearModel(**arrays("mean_spectrum")) if "mean_spectrum" in kept else None
     hashes = np.asarray(tensors.get("training.hashes", NO_HASHES), np.uint8).reshape(-1, BYTES)
     landmarks = np.asarray(tensors.get("training.landmarks", []), np.uint8).view(LANDMARK)
-    return Model(card, basis, domain, network.eval(), name, hashes=hashes, landmarks=landmarks)
+    return Model(card, basis, domain, network, name, "", hashes, landmarks, shape, linear)

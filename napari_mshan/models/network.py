@@ -7,19 +7,27 @@ from napari_mshan.models.aggregator import Aggregator, Features
 from napari_mshan.models.bags import Batch, Instances
 from napari_mshan.models.encoder import Encoding, TileEncoder
 from napari_mshan.models.probe import FilterBank
-from napari_mshan.settings.registry import AGGREGATORS, ENCODERS
+from napari_mshan.settings.registry import AGGREGATORS, ENCODERS, Component
 from napari_mshan.settings.resolution import Settings
 
 
 class Network(nn.Module):
-    def __init__(self, settings: Settings, components: int, classes: int) -> None:
+    def __init__(
+        self, encoder: TileEncoder, aggregator: Component, settings: Settings, classes: int
+    ) -> None:
         super().__init__()
-        self.encoder: TileEncoder = ENCODERS[settings.recipe.encoder].build(
+        self.encoder = encoder
+        self.aggregator: Aggregator = aggregator.build(
+            settings.aggregator, Features(encoder.width, encoder.local), classes
+        )
+
+    @classmethod
+    def spectral(cls, settings: Settings, components: int, classes: int) -> "Network":
+        """The recipe's aggregator on its learnt encoder, with fresh weights."""
+        encoder = ENCODERS[str(settings.recipe.spectral_encoder)].build(
             settings.encoder, components, settings.preprocessing.binning
         )
-        self.aggregator: Aggregator = AGGREGATORS[settings.recipe.aggregator].build(
-            settings.aggregator, Features(self.encoder.width, self.encoder.local), classes
-        )
+        return cls(encoder, AGGREGATORS[settings.recipe.aggregator], settings, classes)
 
     def encode(self, components: Tensor) -> Encoding:
         """From preprocessed fields, (F, y, x, component)."""

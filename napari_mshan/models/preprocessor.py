@@ -29,7 +29,7 @@ class FieldBatch:
     @staticmethod
     def kind(field: Cube) -> Hashable:
         calibration = (field.unit, field.ignore_value, field.white, field.dark)
-        return field.shape, field.dtype, _bands_key(field), calibration
+        return field.shape, field.dtype, bands_key(field), calibration
 
     @cached_property
     def data(self) -> np.ndarray:
@@ -182,12 +182,12 @@ class Preprocessor(nn.Module):
 
     def _resampler(self, cube: Cube) -> Tensor:
         """(stored band, model band). Its minus sign turns a logarithm into absorbance."""
-        if (key := _bands_key(cube)) not in self._resamplers:
+        if (key := bands_key(cube)) not in self._resamplers:
             self._resamplers[key] = torch.tensor(-self.bands.resampler(cube).T, dtype=torch.float32)
         return self._resamplers[key].to(self.mean.device)
 
 
-def _bands_key(cube: Cube) -> Hashable:
+def bands_key(cube: Cube) -> Hashable:
     return b"" if cube.wavelengths is None else cube.wavelengths.tobytes(), cube.bad_bands
 
 

@@ -102,7 +102,8 @@ def _heading(slide: Slide, result: Result | None, signoff: SignOff | None) -> li
         return [*paragraphs, (" ".join(slide.notes), 8, 30, AMBER)]
     if signed and _disagree(signed, result):
         paragraphs.append(("The signed finding disagrees with the model's call.", 11, 1, AMBER))
-    details = " ".join([result.probability_text, *result.reasons]).strip()
+    details = " ".join(filter(None, [result.probability_text, *result.reasons]))
+    details = "\n".join(filter(None, [details, result.shares_text]))
     return [*paragraphs, (details, 9, 6, "black"), (" ".join(result.notes), 8, 30, AMBER)]
 
 
@@ -160,7 +161,12 @@ def _plots(part: SubFigure, display: Display, result: Result | None) -> None:
     if result and result.valid and result.evidence_maps and result.band_attention is not None:
         if mean_spectrum := spectrum_reader.over(np.asarray(result.evidence_maps.image) > 0, scale):
             curves.append(("hotspots", spectrum_reader.axis, *mean_spectrum))
-        plots.band_attention(right, result.model.card.acquisition.bands, result.band_attention)
+        plots.band_attention(
+            right,
+            result.model.card.acquisition.bands,
+            result.band_attention,
+            result.attention_title * result.rests_on_shape,
+        )
         right.set(ylabel="Weight in the answer", yticks=[])
     else:
         right.set_axis_off()

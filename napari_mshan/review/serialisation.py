@@ -11,7 +11,7 @@ from napari_mshan.diagnosis.result import Result
 from napari_mshan.io.slide import Slide
 from napari_mshan.models.model import Model
 
-PLAIN = ("target", "call", "probabilities", "reasons")
+PLAIN = ("target", "call", "probabilities", "reasons", "shares")
 MAPS = ("attention_maps", "evidence_maps")
 
 
@@ -22,9 +22,9 @@ def pack(result: Result) -> bytes:
         )
     }
     if result.logits is not None:
-        arrays |= {
-            key: getattr(result, key) for key in ("logits", "field_scores", "band_attention")
-        }
+        for key in ("logits", "field_scores", "band_attention"):
+            if (array := getattr(result, key)) is not None:
+                arrays[key] = array
         for key in MAPS:
             arrays |= {
                 f"{key} {n}": grid.values.astype(np.float16)
@@ -47,5 +47,5 @@ def unpack(content: bytes, slide: Slide, model: Model) -> Result:
     result = Result(
         slide, model, logits=arrays["logits"], field_scores=arrays["field_scores"], **parts
     )
-    vars(result)["band_attention"] = arrays["band_attention"]
+    vars(result)["band_attention"] = arrays.get("band_attention")
     return result

@@ -24,7 +24,8 @@ def settings_from_format_1(stored: Options) -> Options:
     arch, paper = stored["arch"], stored["preset"] == "paper"
     suffix = "-paper" * {"mshan": not stored["tiled"], "dsagl": paper}.get(arch, False)
     added = {
-        "encoder": {"mshan": f"multiscale{suffix}", "dsagl": "vssmamba"}.get(arch, "cnn"),
+        "encoder": "spectral",
+        "spectral_encoder": {"mshan": f"multiscale{suffix}", "dsagl": "vssmamba"}.get(arch, "cnn"),
         "aggregator": arch + suffix,
         "tiled": stored["tiled"] or arch != "mshan",
         "bottleneck": stored["bottleneck"] if stored["basis"] else None,

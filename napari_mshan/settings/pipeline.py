@@ -12,7 +12,14 @@ class RecipeSettings(Section):
     preset: Literal["default", "paper"] = setting(
         "default", "'paper' is the published recipe; 'default' reads every pixel.", inherited=True
     )
-    encoder: str = setting("auto", "The tile encoder; 'auto' is the recipe's.", inherited=True)
+    encoder: str = setting(
+        "auto",
+        "'spectral' learns from the bands. 'resnet18', 'dinov2', a folder or a hub name is "
+        "pretrained, and reads shape. 'auto' tries both kinds, and keeps what helps.",
+        inherited=True,
+    )
+    spectral_encoder: str | None = constant(None, "The encoder that is learnt, if any.")
+    pretrained_encoder: str | None = constant(None, "The frozen one's hub name or folder, if any.")
     aggregator: str = constant("mshan", "The aggregator that the recipe names.")
     tiled: bool = setting(
         True, "MS-HAN's instances are windows of several sizes, not whole fields.", inherited=True

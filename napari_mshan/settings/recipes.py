@@ -23,14 +23,14 @@ _PAPER = {
     "score_momentum": 0.0,
 }
 _PAPER_BASELINE = _PAPER | {
-    "encoder": "cnn",
+    "spectral_encoder": "cnn",
     "width": 64,
     "embedding": 512,
     "monitor": "accuracy",
     "warmup_epochs": 0,
 }
 BASELINE_RECIPES: dict[str, Options] = {
-    "default": {"encoder": "cnn", "learning_rate": 2e-3, "embedding": 64},
+    "default": {"spectral_encoder": "cnn", "learning_rate": 2e-3, "embedding": 64},
     "paper": _PAPER_BASELINE,
 }
 """By preset, for an aggregator that has no recipe of its own."""
@@ -39,14 +39,14 @@ RECIPES: dict[tuple[str, str], Options] = {
     ("mshan", "paper"): _PAPER
     | {"tiled": False, "branch_width": 32, "embedding": 128, "accumulation": 2, "patience": 200},
     ("dsagl", "default"): {
-        "encoder": "vssmamba",
+        "spectral_encoder": "vssmamba",
         "learning_rate": 2e-3,
         "weight_decay": 0.05,
         "warmup_epochs": 2,
     },
     ("dsagl", "paper"): _PAPER
     | {
-        "encoder": "vssmamba",
+        "spectral_encoder": "vssmamba",
         "aggregator": "dsagl-paper",
         "width": 32,
         "context": 3,
@@ -63,8 +63,8 @@ RECIPES: dict[tuple[str, str], Options] = {
 }
 """By architecture and preset: what differs from each setting's own default."""
 TILED: dict[bool, Options] = {
-    True: {"encoder": "multiscale", "aggregator": "mshan"},
-    False: {"encoder": "multiscale-paper", "aggregator": "mshan-paper"},
+    True: {"spectral_encoder": "multiscale", "aggregator": "mshan"},
+    False: {"spectral_encoder": "multiscale-paper", "aggregator": "mshan-paper"},
 }
 """The components that MS-HAN's `tiled` stands for."""
 

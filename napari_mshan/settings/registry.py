@@ -26,6 +26,8 @@ ENCODERS = {
     "vssmamba": _builtin("dsagl:VSSMamba", settings.VSSMambaSettings),
     "cnn": _builtin("cnn:CNN", settings.CNNSettings),
 }
+PRETRAINED = {"resnet18": "microsoft/resnet-18", "dinov2": "facebook/dinov2-small"}
+"""Frozen encoders, by their names on the Hugging Face hub. The first is the default."""
 AGGREGATORS = {
     "mshan": _builtin("mshan_windowed:WindowedMSHAN", settings.WindowedMSHANSettings),
     "mshan-paper": _builtin("mshan:MSHAN", settings.MSHANSettings),
@@ -37,6 +39,8 @@ AGGREGATORS = {
     "transmil": _builtin("baselines.transmil:TransMIL", settings.TransformerSettings),
     "maxpool": _builtin("baselines.maxpool:MaxPool", settings.AggregatorSettings),
 }
+FROZEN_AGGREGATORS = {"mshan": _builtin("mshan_pooled:PooledMSHAN", settings.WindowedMSHANSettings)}
+"""Those that differ over a frozen encoder, whose tiles have no cells to slide windows over."""
 
 
 def architectures() -> list[str]:

@@ -34,6 +34,8 @@ class Acquisition(BaseModel, frozen=True):
     magnification_tolerance: float = SAME_MAGNIFICATION
     most_enlargement: float = 2.1
     """Of a scan whose pixels are coarser than the model's."""
+    encoder: str | None = None
+    """That made a feature bag, if the bags name it."""
 
     @property
     def bands(self) -> Bands:
@@ -45,14 +47,32 @@ class Acquisition(BaseModel, frozen=True):
 
     def other_magnification(self, slide: Slide) -> str | None:
         """A scan is rescaled to the model's pixels, but that cannot supply missing detail."""
-        ours, theirs = self.pixel_size, slide.pixel_size
+        bag = slide.modality is Modality.FEATURES
+        ours, theirs = self.pixel_size, slide.resolution if bag else slide.pixel_size
         if not (ours and theirs) or math.isclose(
             ours, theirs, rel_tol=self.magnification_tolerance
         ):
             return None
-        if slide.scan and theirs <= self.most_enlargement * ours:
+        if slide.scan and not bag and theirs <= self.most_enlargement * ours:
             return None
-        return f"{slide.name} has pixels of {theirs:g} µm, and the model needs {ours:g} µm"
+        unit = "tiles" if bag else "pixels"
+        return f"{slide.name} has {unit} of {theirs:g} µm, and the model needs {ours:g} µm"
+
+    def other_features(self, field: Cube) -> str | None:
+        """Features mean something only to a model of the same encoder."""
+        if Modality.FEATURES not in (field.modality, self.modality):
+            return None
+        if field.modality is not self.modality:
+            return (
+                "it is a feature bag, and the model needs pixels"
+                if field.modality is Modality.FEATURES
+                else "it holds pixels, and the model needs a feature bag"
+            )
+        if field.shape[0] != self.band_count:
+            return f"it has {field.shape[0]} features a tile, and the model needs {self.band_count}"
+        if self.encoder and field.encoder and self.encoder.lower() != field.encoder.lower():
+            return f"its encoder is {field.encoder!r}, and the model needs {self.encoder!r}"
+        return None
 
 
 def common_acquisition(
@@ -92,6 +112,7 @@ def common_acquisition(
     elif settings.min_wavelength or settings.max_wavelength or settings.bands:
         return None, ["a wavelength range is set, but the slides state no wavelengths"]
     sizes = Counter(slide.resolution for slide in slides.values() if slide.resolution)
+    encoders = Counter(field.encoder for field in fields if field.encoder)
     flared = first.modality is Modality.PICTURE and quantity(first) == "transmittance"
     acquisition = Acquisition(
         modality=first.modality,
@@ -102,6 +123,7 @@ def common_acquisition(
         quantity=quantity(first),
         floor=DARKEST * _brightness(first),
         pixel_size=sizes.most_common(1)[0][0] if sizes else None,
+        encoder=encoders.most_common(1)[0][0] if encoders else None,
     )
     return acquisition, [
         f"{key}: {cause}"
@@ -120,7 +142,7 @@ def _brightness(field: Cube) -> float:
 def _difference(slide: Slide, acquisition: Acquisition) -> str | None:
     bands = acquisition.bands
     for field in slide.kinds:
-        if cause := bands.mismatch(field):
+        if cause := acquisition.other_features(field) or bands.mismatch(field):
             return f"{field.path}: {cause}"
         if quantity(field) != acquisition.quantity:
             return (

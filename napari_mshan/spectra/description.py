@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from napari_mshan.io.bag import FeatureBag
 from napari_mshan.io.cube import Cube
 from napari_mshan.io.slide import Slide
 from napari_mshan.io.tiles import TILE
@@ -10,14 +11,23 @@ from napari_mshan.spectra.calibration import describe_calibration
 
 def describe(slide: Slide) -> list[str]:
     fields = slide.fields
-    if scan := slide.scan:
+    size = f"Pixel size: {f'{slide.pixel_size:g} µm' if slide.pixel_size else 'not stated'}"
+    if isinstance(scan := slide.scan, FeatureBag):
+        return [
+            slide.name,
+            f"A feature bag: {len(fields):,} tile{'s' * (len(fields) > 1)} of {scan.width} features"
+            + f", from {scan.encoder}" * bool(scan.encoder),
+            "Its colours are the features' principal components, not the tissue's",
+            size,
+        ]
+    if scan:
         levels = f"{len(scan.levels)} level{'s' * (len(scan.levels) > 1)}"
         return [
             slide.name,
             f"A colour scan of {scan.shape[0]}×{scan.shape[1]} pixels, in {levels}",
             f"{len(fields):,} tile{'s' * (len(fields) > 1)} of tissue: {TILE}×{TILE} pixels of "
             f"{slide.resolution:g} µm",
-            f"Pixel size: {scan.pixel_size:g} µm",
+            size,
         ]
     sizes = _distinct(f"{f.shape[1]}×{f.shape[2]} pixels of {f.dtype.name}" for f in fields)
     return [
@@ -26,7 +36,7 @@ def describe(slide: Slide) -> list[str]:
         _distinct(map(_bands, fields)),
         f"Values: {_distinct(map(describe_calibration, fields))}",
         *slide.notes,
-        f"Pixel size: {f'{slide.pixel_size:g} µm' if slide.pixel_size else 'not stated'}",
+        size,
     ]
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from napari_mshan.errors import InputError, naming_errors
+from napari_mshan.io.bag import FeatureBag
 from napari_mshan.io.cube import Cube, spread
 from napari_mshan.io.scan import Scan
 from napari_mshan.io.slide import Slide
@@ -164,7 +165,7 @@ class Display:
         ]
 
 
-def _scan_image(scan: Scan) -> LazyImage:
+def _scan_image(scan: Scan | FeatureBag) -> LazyImage:
     def read(rows: range, columns: range, colours: range) -> np.ndarray:
         step, coarse = min(rows.step, columns.step), scan.overview_step
         if step >= coarse:

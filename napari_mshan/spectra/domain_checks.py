@@ -84,6 +84,11 @@ class DistanceCheck(DomainCheck, frozen=True):
         if len(foreign) <= allowed and statistics.offset <= self.offset:
             return None
         some = allowed < len(foreign) < len(slide.fields)
+        if slide.modality is Modality.FEATURES:
+            return (
+                "The features of this slide are unlike any that the model was trained on. The "
+                "tissue, the encoder or the magnification may differ."
+            )
         return (
             f"The {'colours' if slide.modality is Modality.PICTURE else 'spectra'} "
             f"{f'in {listed(foreign)}' if some else 'of this slide'} are unlike any that the model "

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from napari_mshan.io.cube import Cube, spread
+from napari_mshan.io.cube import Cube, Modality, spread
 from napari_mshan.io.slide import Slide
 from napari_mshan.messages import listed
 from napari_mshan.progress import Progress, silent, with_progress
@@ -80,6 +80,8 @@ def field_findings(cube: Cube) -> list[str]:
 
 def quality_findings(slide: Slide, progress: Progress = silent) -> list[str]:
     """One line for each fault, with the fields that have it."""
+    if slide.modality is Modality.FEATURES:
+        return []
     if slide.scan:
         tiles = spread(slide.fields, CHECKED_TILES)
         blurred = sum(

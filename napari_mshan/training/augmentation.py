@@ -11,6 +11,7 @@ from napari_mshan.spectra.acquisition import Acquisition
 from napari_mshan.spectra.basis import Basis, lamp_shapes
 
 THICKNESS_PER_DRIFT, STAIN_PER_DRIFT, HUE_PER_DRIFT = 4.0, 15.0, 4.0
+COLOUR_THICKNESS, COLOUR_STAIN = 8.0, 4.0
 UPRIGHT_T = 6.0
 TILE_DRAWS, DRAWS = 5, 22
 """Uniform numbers: the first few move a tile, and the rest of its first tile's vary a bag."""
@@ -92,3 +93,15 @@ class Augmenter:
         shifts = (uniforms * (2 * reach + 1)).astype(int) - reach
         places = side - 1 - np.abs(side - 1 - np.abs(np.arange(side) + shifts[:, None]))
         return np.where(flipped[:, None], places[:, ::-1], places)
+
+
+def varied_colours(tiles: Tensor, view: int, drift: float, rng: np.random.Generator) -> Tensor:
+    """A pretrained encoder's tiles, (tile, 3, y, x), mirrored or transposed by the bits of `view`.
+
+    Each tile also gets a thickness, a strength of each colour and a lamp of its own.
+    """
+    tiles = tiles.flip(3) if view & 1 else tiles
+    tiles = tiles.mT if view & 2 else tiles
+    normal = tiles.new_tensor(rng.normal(0, drift, (len(tiles), 7, 1, 1)))
+    power = (COLOUR_THICKNESS * normal[:, :1] + COLOUR_STAIN * normal[:, 1:4]).exp()
+    return (tiles**power * normal[:, 4:].exp()).clamp_(0, 1)

@@ -1,11 +1,13 @@
 """Turning cached slides into batches of bounded size."""
 
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from napari_mshan.models.bags import Batch, Instances
 from napari_mshan.models.chunks import row_blocks
@@ -38,8 +40,46 @@ def embed(network: Network, fields: Iterable[np.ndarray], budget: Budget) -> Ins
     return Instances.padded(instances)
 
 
-class TrainingSet:
-    """Reads the tiles of the training slides. A bag is an array of rows of the tile table."""
+class TileSource(ABC):
+    """What the training loop reads. A bag is an array of rows of the tile table."""
+
+    def __init__(self, tiles: TileTable, bag_size: int, device: torch.device) -> None:
+        self.tiles, self.labels, self.device = tiles, tiles.slide_labels, device
+        counts = np.bincount(self.labels)
+        self.weights = np.divide(
+            len(self.labels), np.count_nonzero(counts) * counts[self.labels]
+        ).astype(np.float32)
+        self.bag_size, self.tiles_per_slide = bag_size, max(bag_size, FEWEST_TILES)
+
+    @abstractmethod
+    def stacks(self, rows: np.ndarray, uniforms: np.ndarray) -> tuple[list[Tensor], np.ndarray]:
+        """Augmented tiles, and the slot of each of `rows`, (bag, tile), where -1 is padding."""
+
+    def batch(self, bags: Sequence[np.ndarray], uniforms: np.ndarray, progress: float) -> Batch:
+        slides = self.tiles.slide[[bag[0] for bag in bags]]
+        rows = np.full((len(bags), max(map(len, bags))), -1)
+        for number, bag in enumerate(bags):
+            rows[number, : len(bag)] = bag
+        stacks, slots = self.stacks(rows, uniforms)
+        arrays = (slots, self.labels[slides], self.weights[slides], self.tiles.targets(rows))
+        return Batch(stacks, progress, *(torch.as_tensor(a).to(self.device) for a in arrays))
+
+    def batches_to_score(self, most: int) -> list[np.ndarray]:
+        """The tiles of the slides that have more than `most`."""
+        tiles = np.flatnonzero(self.tiles.assessed & (self.tiles.counts[self.tiles.slide] > most))
+        size = max(1, int(CPU_PIXELS / self.tiles.mean_pixels))
+        return [tiles[start : start + size] for start in range(0, len(tiles), size)]
+
+    @torch.no_grad()
+    def score(self, network: Network, tiles: np.ndarray, rng: np.random.Generator) -> Tensor:
+        """Each tile is scored under a fresh augmentation, which a network cannot have memorised."""
+        batch = self.batch(list(tiles[:, None]), draw_uniforms(len(tiles), 1, rng), progress=0)
+        logits = network.aggregator(*network.bags(batch)).logits
+        return (logits[:, 1:] - logits[:, :1]).cpu()
+
+
+class TrainingSet(TileSource):
+    """Reads the tiles of the training slides from the cache of preprocessed pixels."""
 
     def __init__(
         self,
@@ -49,16 +89,11 @@ class TrainingSet:
         augmenter: Augmenter,
         tile: int | None,
     ) -> None:
-        self.cache, self.indices, self.labels = cache, indices, labels[indices]
-        self.augmenter = augmenter
-        counts, binning = np.bincount(self.labels), cache.preprocessor.binning
-        self.weights = np.divide(
-            len(indices), np.count_nonzero(counts) * counts[self.labels]
-        ).astype(np.float32)
-        shapes = list(map(cache.shapes, indices))
-        self.tiles = TileTable(shapes, self.labels, len(counts), tile, binning)
-        self.bag_size = max(FEWEST_IN_BAG, int(BAG_PIXELS / binning**2 / self.tiles.mean_pixels))
-        self.tiles_per_slide = max(self.bag_size, FEWEST_TILES)
+        self.cache, self.indices, self.augmenter = cache, indices, augmenter
+        shapes, binning = list(map(cache.shapes, indices)), cache.preprocessor.binning
+        tiles = TileTable(shapes, labels[indices], labels[indices].max() + 1, tile, binning)
+        bag_size = max(FEWEST_IN_BAG, int(BAG_PIXELS / binning**2 / tiles.mean_pixels))
+        super().__init__(tiles, bag_size, cache.budget.device)
 
     @property
     def pixels_per_epoch(self) -> float:
@@ -67,20 +102,7 @@ class TrainingSet:
         seen = (5 * np.minimum(counts, self.tiles_per_slide) + counts) / 6
         return float(seen.sum() * self.tiles.mean_pixels)
 
-    def batches_to_score(self, most: int) -> list[np.ndarray]:
-        """The tiles of the slides that have more than `most`."""
-        tiles = np.flatnonzero(self.tiles.assessed & (self.tiles.counts[self.tiles.slide] > most))
-        size = max(1, int(CPU_PIXELS / self.tiles.mean_pixels))
-        return [tiles[start : start + size] for start in range(0, len(tiles), size)]
-
-    @torch.no_grad()
-    def score(self, network: Network, tiles: np.ndarray, rng: np.random.Generator) -> torch.Tensor:
-        """Each tile is scored under a fresh augmentation, which a network cannot have memorised."""
-        batch = self.batch(list(tiles[:, None]), draw_uniforms(len(tiles), 1, rng), progress=0)
-        logits = network.aggregator(*network.bags(batch)).logits
-        return (logits[:, 1:] - logits[:, :1]).cpu()
-
-    def unaugmented(self, tiles: np.ndarray) -> Iterator[tuple[np.ndarray, torch.Tensor]]:
+    def unaugmented(self, tiles: np.ndarray) -> Iterator[tuple[np.ndarray, Tensor]]:
         """Rows of the table, and their values in stacks, (tile, component, y, x)."""
         for (height, width), group in groupby(tiles, lambda n: self.tiles.boxes[n, 3:].tolist()):
             alike, size = np.array(list(group)), max(1, STACK_PIXELS // (height * width))
@@ -88,29 +110,24 @@ class TrainingSet:
                 stack = torch.from_numpy(np.stack(list(map(self._pixels, chosen))))
                 yield chosen, stack.float().permute(0, 3, 1, 2)
 
-    def batch(self, bags: Sequence[np.ndarray], uniforms: np.ndarray, progress: float) -> Batch:
-        device = self.cache.budget.device
-        slides = self.tiles.slide[[bag[0] for bag in bags]]
-        rows = np.full((len(bags), max(map(len, bags))), -1)
+    def stacks(self, rows: np.ndarray, uniforms: np.ndarray) -> tuple[list[Tensor], np.ndarray]:
         by_shape = defaultdict(list)
-        for number, bag in enumerate(bags):
-            rows[number, : len(bag)] = bag
-            for place, pixels in enumerate(map(self._pixels, bag)):
-                by_shape[pixels.shape].append((number, place, pixels))
+        for number, place in np.argwhere(rows >= 0).tolist():
+            pixels = self._pixels(rows[number, place])
+            by_shape[pixels.shape].append((number, place, pixels))
         gain, offset = self.augmenter.spectral(uniforms[:, 0])
-        stacks: list[torch.Tensor] = []
+        stacks: list[Tensor] = []
         slots = np.full_like(rows, -1)
         for group in by_shape.values():
             numbers, places, tiles = map(list, zip(*group, strict=True))
             slots[numbers, places] = sum(map(len, stacks)) + np.arange(len(group))
-            stack = torch.from_numpy(np.stack(tiles)).to(device)
+            stack = torch.from_numpy(np.stack(tiles)).to(self.device)
             stacks.append(
                 self.augmenter.apply(
                     stack, gain[numbers], offset[numbers], uniforms[numbers, places]
                 )
             )
-        arrays = (slots, self.labels[slides], self.weights[slides], self.tiles.targets(rows))
-        return Batch(stacks, progress, *(torch.as_tensor(array).to(device) for array in arrays))
+        return stacks, slots
 
     def _pixels(self, tile: int) -> np.ndarray:
         field, top, left, height, width = self.tiles.boxes[tile].tolist()

@@ -1,81 +1,70 @@
-"""From training and validation slides to a model: basis, cache, fits and thresholds."""
+"""From training and validation slides to a model's branches: basis, cache and fits."""
 
-import copy
 import shutil
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple, get_args
 
 import numpy as np
 import torch
-from lightning_fabric import Fabric
 from torch.nn import functional as F
 
-from napari_mshan.diagnosis.pipeline import score
-from napari_mshan.evaluation.metrics import auc
+from napari_mshan.diagnosis.spectral_pass import measure, read_spectra
 from napari_mshan.io.cube import Modality
 from napari_mshan.io.landmarks import joined
-from napari_mshan.io.outputs import set_aside, write_outputs
-from napari_mshan.io.tables import table_bytes
 from napari_mshan.io.writing import write_whole
 from napari_mshan.models.calibrator import Calibrator
-from napari_mshan.models.devices import Budget
+from napari_mshan.models.devices import Budget, within_memory
+from napari_mshan.models.fusion import READS, Branch, Fusion
+from napari_mshan.models.linear import LinearModel
 from napari_mshan.models.model import NO_HASHES, Model, ModelCard
 from napari_mshan.models.network import Network
 from napari_mshan.models.preprocessor import Preprocessor
+from napari_mshan.models.shape import ShapeBranch
 from napari_mshan.models.tensor_files import read_work_file, to_bytes
-from napari_mshan.progress import Progress, with_progress
-from napari_mshan.runs import Run
-from napari_mshan.settings.resolution import Settings
-from napari_mshan.spectra.basis import Basis
+from napari_mshan.progress import silent, with_progress
+from napari_mshan.spectra.basis import Basis, lamp_shapes
 from napari_mshan.spectra.domain import Domain, SlideStatistics
 from napari_mshan.spectra.domain_checks import fit_checks
 from napari_mshan.training.augmentation import Augmenter, is_upright
 from napari_mshan.training.batches import TrainingSet
 from napari_mshan.training.cache import Cache
+from napari_mshan.training.context import RunContext
+from napari_mshan.training.linear_fit import fit_linear
 from napari_mshan.training.loop import Trainer, predict
 from napari_mshan.training.probe import apply_probe
 from napari_mshan.training.processes import share_of
-from napari_mshan.training.schedule import Epoch, Schedule
+from napari_mshan.training.schedule import Schedule
+from napari_mshan.training.shape_fit import PROBE_FOLDS, fit_shape
 from napari_mshan.training.spectral_fit import fit_spectra
-from napari_mshan.training.validated_cohort import ValidatedCohort
 
 FINAL = "final"
 
 
-@dataclass
-class RunContext:
-    """What the fits of one run share."""
+class Fitted(NamedTuple):
+    """The branches of one fit, by their names. Those that were not wanted are None."""
 
-    cohort: ValidatedCohort
-    settings: Settings
-    run: Run
-    parent: Model | None
-    fabric: Fabric
-    progress: Progress
-    fits: int
-    """How many networks the run trains."""
-    histories: dict[str, list[Epoch]] = field(default_factory=dict)
-
-    def record(self, name: str, history: list[Epoch], epochs: int) -> None:
-        self.histories[name] = history
-        if self.fabric.is_global_zero:
-            rows = [
-                (fit, *epoch) for fit, epochs_run in self.histories.items() for epoch in epochs_run
-            ]
-            folder, table = self.run.folder, self.run.history.name
-            set_aside(folder, table)
-            write_outputs(folder, {table: table_bytes(("fit", *Epoch._fields), rows)})
-        self.progress(
-            "Training", (len(self.histories) - 1) * epochs + len(history), self.fits * epochs
-        )
+    network: Network | None
+    shape: ShapeBranch | None
+    mean_spectrum: LinearModel | None
+    mean_features: LinearModel | None
 
 
 class ModelBuilder:
-    """Fits a basis on `train` alone, caches `train` and `val` through it, and trains on that."""
+    """Fits a basis on `train` alone, caches `train` and `val`, and trains the wanted `branches`."""
 
-    def __init__(self, context: RunContext, name: str, train: np.ndarray, val: np.ndarray) -> None:
+    def __init__(
+        self,
+        context: RunContext,
+        name: str,
+        train: np.ndarray,
+        val: np.ndarray,
+        branches: Collection[Branch],
+    ) -> None:
         self.context, self.name, self.train, self.val = context, name, train, val
-        self.known = np.r_[train, val].astype(int)
+        self.known, self.branches = np.r_[train, val].astype(int), branches
         self.folder = context.run.work / name
         cohort, fabric = context.cohort, context.fabric
         self.basis, self.domain = self._spectra(self.folder / "spectra.safetensors")
@@ -90,83 +79,82 @@ class ModelBuilder:
             self.domain,
             budget,
         )
-        for index in with_progress(
-            share_of(self.known.tolist(), fabric), "Caching slides", context.progress
-        ):
-            self.cache.fill(index)
+        share = share_of(self.known.tolist(), fabric)
+        if context.features and "shape" in branches:
+            context.features.fill(share)
+        if "network" in branches:
+            for index in with_progress(share, "Caching slides", context.progress):
+                self.cache.fill(index)
         fabric.barrier()
 
-    def fit(self, name: str, train: np.ndarray) -> Network:
-        context, labels = self.context, self.context.cohort.labels
-        normal_means = np.array(self.cache.facts("mean", train[labels[train] == 0]))
-        acquisition, settings = context.cohort.acquisition, context.settings.training
-        picture = acquisition.modality is Modality.PICTURE
-        upright = picture and is_upright(np.array(self.cache.facts("slope", train)))
-        augmenter = Augmenter(self.basis, acquisition, settings.drift, normal_means, upright)
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(settings.seed)
-            network = Network(context.settings, self.cache.components, len(context.cohort.classes))
-        data = TrainingSet(self.cache, train, labels, augmenter, network.encoder.tile)
-        if context.parent:
-            self._inherit(network, context.parent)
-        apply_probe(
-            network,
-            data,
-            self.basis,
-            acquisition.modality,
-            seed=settings.seed,
-            fresh=not context.parent,
-        )
-        work = (
-            context.fits * data.pixels_per_epoch * network.encoder.cost
-            if network.encoder.tile
-            else 0
-        )
-        probe_labels = data.tiles.probe_scores is not None and not picture
-        schedule = Schedule(settings, len(train), work, probe_labels)
-        fit = Trainer(network, data, schedule, context.fabric, self.folder / f"{name}.safetensors")
-        if fit.checkpoint.exists():
-            fit.state.restore(fit.checkpoint, context.settings.recipe.aggregator)
-        return fit.run(
-            lambda network: torch.from_numpy(self.logits(network, self.val)),
-            labels[self.val],
-            lambda history: context.record(name, history, fit.schedule.epochs),
-        )
+    def fit(self, name: str, train: np.ndarray, *, keep_val: bool) -> Fitted:
+        """Only the spectral network stops early, so the others learn from `val` too, if allowed."""
+        context, wanted = self.context, self.branches
+        known, val = (train, self.val) if keep_val else (np.r_[train, self.val], self.val[:0])
+        labels, folds = context.cohort.labels[known], context.cohort.folds(known, PROBE_FOLDS)
+        network = shape = on_spectra = on_features = None
+        if "shape" in wanted:
+            title = f"{name} shape" if "network" in wanted else name
+            shape = fit_shape(context, title, self.folder, known, val)
+        if "network" in wanted:
+            network = self._fit_network(name, train)
+        if "mean_spectrum" in wanted:
+            lamps = context.settings.training.drift * lamp_shapes(
+                self.cache.preprocessor.bands.axis
+            )
+            drifts = np.vstack([0 * lamps[0], lamps, -lamps])[:, None]
+            spectra = np.array(list(map(context.mean_spectrum, known)))
+            on_spectra = fit_linear(spectra + drifts, labels, folds)
+        if context.features and "mean_features" in wanted:
+            means = [context.features.augmented(index)[0].mean(0) for index in known]
+            on_features = fit_linear(torch.stack(means).double().numpy()[None], labels, folds)
+        return Fitted(network, shape, on_spectra, on_features)
 
-    def logits(self, network: Network, indices: np.ndarray) -> np.ndarray:
-        return predict(
-            network,
-            self.cache,
-            indices.tolist(),
-            len(self.context.cohort.classes),
-            self.context.fabric,
-        ).numpy()
+    @torch.inference_mode()
+    def held_out(self, fitted: Fitted, indices: np.ndarray) -> dict[Branch, np.ndarray]:
+        """Each branch's logits, (slide, class), as diagnosis would give them."""
+        context = self.context
+        rows: dict[Branch, list] = {name: [] for name in get_args(Branch) if getattr(fitted, name)}
+        for index in with_progress(indices.tolist(), "Scoring held-out slides", context.progress):
+            if context.features and fitted.shape:
+                features = context.features.whole(index)
+                rows["shape"].append(fitted.shape.pool(fitted.shape.project(features)).numpy())
+                if fitted.mean_features:
+                    rows["mean_features"].append(
+                        fitted.mean_features.logits(features.mean(0).numpy())
+                    )
+            if fitted.mean_spectrum:
+                spectrum = context.mean_spectrum(index)
+                rows["mean_spectrum"].append(fitted.mean_spectrum.logits(spectrum))
+            if fitted.network:
+                rows["network"].append(self._network_logits(fitted, index))
+        classes = len(context.cohort.classes)
+        return {name: np.array(logits, float).reshape(-1, classes) for name, logits in rows.items()}
 
-    def held_out(self, network: Network, indices: np.ndarray) -> np.ndarray:
-        """Logits to calibrate on. A whole scan peaks higher than its sample, so it is read."""
-        cohort, logits = self.context.cohort, self.logits(network, indices)
-        sampled = [len(cohort.samples[i].fields) < len(cohort.slides[i].fields) for i in indices]
-        if any(sampled):
-            model = self.model(copy.deepcopy(network), logits, indices)
-            for place in with_progress(
-                np.flatnonzero(sampled).tolist(), "Calibrating", self.context.progress
-            ):
-                slide, device = cohort.slides[indices[place]], str(self.context.fabric.device)
-                logits[place] = score(slide, model, device=device).logits
-        return logits
+    def statistics(self, index: int, *, whole: bool = False) -> SlideStatistics:
+        if not whole and "network" in self.branches:
+            return SlideStatistics(*self.cache.facts("figures", [index])[0])
+        slide = (self.context.cohort.slides if whole else self.context.cohort.samples)[index]
+        return measure(slide, self.cache.preprocessor, self.domain, self.cache.budget)
 
-    def model(self, network: Network, logits: np.ndarray, held_out: np.ndarray) -> Model:
-        """The model of a network, calibrated on the `logits` of the slides `held_out`."""
-        cohort, settings, parent = self.context.cohort, self.context.settings, self.context.parent
-        labels = cohort.labels[held_out]
-        calibrator = Calibrator.fit(
-            logits, labels, cohort.owners(held_out), settings.calibration.sensitivity
+    def model(self, fitted: Fitted) -> Model:
+        """A model that is not calibrated yet, with every branch that could be kept."""
+        names = [name for name in READS if getattr(fitted, name)]
+        fusion = Fusion(weights=dict.fromkeys(names, 1 / len(names)))
+        model = replace(
+            self._empty_model,
+            network=fitted.network,
+            shape=fitted.shape,
+            mean_spectrum=fitted.mean_spectrum,
         )
-        separation = auc(labels > 0, 1 - calibrator.probabilities(logits)[:, 0])
-        hashes = [cohort.slides[index].hashes.values[:, 0] for index in self.known]
-        seen = {
-            fingerprint for index in self.known for fingerprint in cohort.slides[index].fingerprints
-        }
+        return model.calibrated(fusion, model.card.calibrator)
+
+    @cached_property
+    def _empty_model(self) -> Model:
+        context, known = self.context, self.known.tolist()
+        cohort, settings, parent = context.cohort, context.settings, context.parent
+        slides = [cohort.slides[index] for index in known]
+        seen = {fingerprint for slide in slides for fingerprint in slide.fingerprints}
         card = ModelCard(
             # A path could name a person or a machine, and a model file is meant to be shared.
             settings=replace(
@@ -175,31 +163,66 @@ class ModelBuilder:
             classes=cohort.classes,
             optics=cohort.acquisition,
             limits=fit_checks(
-                [cohort.samples[index] for index in self.known],
-                [SlideStatistics(*values) for values in self.cache.facts("figures", self.known)],
+                [cohort.samples[index] for index in known], list(map(self.statistics, known))
             ),
-            decision=calibrator,
-            simulated=all(cohort.slides[index].simulated for index in self.known),
+            pretrained=context.features.card if context.features else None,
+            decision=Calibrator(biases=[0.0] * len(cohort.classes)),
+            simulated=all(slide.simulated for slide in slides),
             trained_on=sorted(seen.union(parent.card.trained_on if parent else [])),
-            validation={"slides": len(labels), "positives": int((labels > 0).sum())}
-            | ({"auc": separation} if np.isfinite(separation) else {}),
         )
-        known = np.unique(np.vstack([parent.hashes if parent else NO_HASHES, *hashes]), axis=0)
-        landmarks = [cohort.slides[index].landmarks for index in self.known]
+        hashes = [slide.hashes.values[:, 0] for slide in slides]
+        landmarks = [slide.landmarks for slide in slides]
         return Model(
             card,
             self.basis,
             self.domain,
-            network.cpu(),
+            None,
             self.name,
-            hashes=known,
+            hashes=np.unique(np.vstack([parent.hashes if parent else NO_HASHES, *hashes]), axis=0),
             landmarks=joined([parent.landmarks, *landmarks] if parent else landmarks),
+        )
+
+    def _fit_network(self, name: str, train: np.ndarray) -> Network:
+        context, labels = self.context, self.context.cohort.labels
+        normal_means = np.array(self.cache.facts("mean", train[labels[train] == 0]))
+        acquisition, settings = context.cohort.acquisition, context.settings.training
+        picture, classes = acquisition.modality is Modality.PICTURE, len(context.cohort.classes)
+        upright = picture and is_upright(np.array(self.cache.facts("slope", train)))
+        augmenter = Augmenter(self.basis, acquisition, settings.drift, normal_means, upright)
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(settings.seed)
+            network = Network.spectral(context.settings, self.cache.components, classes)
+        data = TrainingSet(self.cache, train, labels, augmenter, network.encoder.tile)
+        if inherited := context.parent and context.parent.network:
+            self._inherit(network, inherited)
+        apply_probe(
+            network, data, self.basis, acquisition.modality, seed=settings.seed, fresh=not inherited
+        )
+        pixels = context.fits * data.pixels_per_epoch
+        work = pixels * network.encoder.cost if network.encoder.tile else 0
+        probe_labels = data.tiles.probe_scores is not None and not picture
+        schedule = Schedule(settings, len(train), work, probe_labels, pixels)
+        trainer = Trainer(
+            network, data, schedule, context.fabric, self.folder / f"{name}.safetensors"
+        )
+
+        def validate(network: Network) -> torch.Tensor:
+            return predict(network, self.cache, self.val.tolist(), classes, context.fabric)
+
+        return context.run_trainer(name, trainer, validate, labels[self.val]).cpu()
+
+    def _network_logits(self, fitted: Fitted, index: int) -> np.ndarray:
+        """From the slide itself: a whole scan peaks higher than the sample that is cached."""
+        slide, model = self.context.cohort.slides[index], self.model(fitted)
+        return within_memory(
+            lambda budget: read_spectra(slide, model, budget, silent)[0].logits,
+            self.context.fabric.device,
         )
 
     def drop_cache(self) -> None:
         self.cache.fields.cache_clear()  # Windows cannot delete a mapped file
         self.context.fabric.barrier()
-        if self.context.fabric.is_global_zero:
+        if self.context.fabric.is_global_zero and self.cache.folder.exists():
             shutil.rmtree(self.cache.folder)
 
     def _spectra(self, path: Path) -> tuple[Basis, Domain]:
@@ -213,6 +236,7 @@ class ModelBuilder:
                 context.parent,
                 context.fabric.device,
                 context.progress,
+                search="network" in self.branches,
             )
             named = {k: np.ascontiguousarray(v) for part in parts for k, v in vars(part).items()}
             write_whole(path, to_bytes({k: torch.tensor(v) for k, v in named.items()}, {}))
@@ -221,11 +245,9 @@ class ModelBuilder:
         domain = Domain(arrays.pop("centre"), arrays.pop("whitening"))
         return Basis(**arrays), domain
 
-    def _inherit(self, network: Network, parent: Model) -> None:
+    def _inherit(self, network: Network, parent: Network) -> None:
         fresh = network.state_dict()
-        inherited = {
-            k: v for k, v in parent.network.state_dict().items() if v.shape == fresh[k].shape
-        }
+        inherited = {k: v for k, v in parent.state_dict().items() if v.shape == fresh[k].shape}
         # The basis ends with the parent's channels, which pass straight through the bottleneck.
         if bottleneck := network.encoder.bottleneck:
             learnt, width = len(bottleneck.weight), len(bottleneck.matrix)

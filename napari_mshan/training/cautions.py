@@ -5,9 +5,10 @@ import numpy as np
 from napari_mshan.evaluation.confounds import SHORTCUT, batch_warning, illumination, lamp_warning
 from napari_mshan.evaluation.discrimination import model_cautions, pairs_of
 from napari_mshan.evaluation.predictions import Predictions
+from napari_mshan.io.cube import Modality
 from napari_mshan.models.preprocessor import Preprocessor
 from napari_mshan.progress import with_progress
-from napari_mshan.training.builder import RunContext
+from napari_mshan.training.context import RunContext
 from napari_mshan.training.protocols import TrainingOutcome
 
 FEWEST_PATIENTS = 5
@@ -17,8 +18,9 @@ FEWEST_PATIENTS = 5
 def model_warnings(
     context: RunContext, outcome: TrainingOutcome, predictions: Predictions
 ) -> list[str]:
-    cohort, held_out, main = context.cohort, outcome.held_out, predictions.headline()
-    probabilities = outcome.model.card.calibrator.probabilities(outcome.logits)
+    cohort, held_out, main = context.cohort, outcome.held_out.indices, predictions.headline()
+    card = outcome.model.card
+    probabilities = card.calibrator.probabilities(card.fusion.fused(outcome.held_out.logits))
     patients = np.array(cohort.owners(held_out), str)
     validation = pairs_of(cohort.classes, cohort.labels[held_out], probabilities, patients)
     return [
@@ -38,15 +40,15 @@ def _confounds(
     refused = {e.slide for e in predictions.where("test").entries if not e.probabilities}
     preprocessor = Preprocessor(cohort.acquisition, context.settings.preprocessing)
     lit = [index for index, row in enumerate(cohort.rows) if row.slide not in refused]
+    known = [cohort.rows[index] for index in np.sort(outcome.builder.known)]
+    batches = batch_warning(known) or batch_warning(cohort.rows)
+    if cohort.acquisition.modality is Modality.FEATURES:
+        return batches
     lamps = {
         cohort.rows[index]: illumination(cohort.samples[index], preprocessor, model.domain)
         for index in with_progress(lit, "Checking the lamp", context.progress)
     }
-    known = [cohort.rows[index] for index in np.sort(outcome.builder.known)]
-    return [
-        *(batch_warning(known) or batch_warning(cohort.rows)),
-        *(lamp_warning({row: lamps[row] for row in known}) or lamp_warning(lamps)),
-    ]
+    return [*batches, *(lamp_warning({row: lamps[row] for row in known}) or lamp_warning(lamps))]
 
 
 def _few_patients(context: RunContext, train: np.ndarray) -> list[str]:

@@ -15,7 +15,7 @@ from napari_mshan.evaluation.metrics import auc
 from napari_mshan.models.aggregator import Phase
 from napari_mshan.models.network import Network
 from napari_mshan.training.augmentation import draw_uniforms
-from napari_mshan.training.batches import TrainingSet, embed
+from napari_mshan.training.batches import TileSource, embed
 from napari_mshan.training.cache import Cache
 from napari_mshan.training.checkpoint import State
 from napari_mshan.training.processes import share_of, sum_gradients, summed
@@ -47,7 +47,7 @@ class Trainer:
     def __init__(
         self,
         network: Network,
-        data: TrainingSet,
+        data: TileSource,
         schedule: Schedule,
         fabric: Fabric,
         checkpoint: Path,

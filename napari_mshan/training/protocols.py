@@ -2,7 +2,7 @@
 
 import json
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,151 +10,178 @@ from napari_mshan.diagnosis.pipeline import score
 from napari_mshan.evaluation.evaluator import EXPLAINED_SLIDES, explain
 from napari_mshan.evaluation.faithfulness import Scores
 from napari_mshan.evaluation.predictions import SlidePrediction
-from napari_mshan.io.outputs import write_outputs
 from napari_mshan.io.writing import write_whole
+from napari_mshan.messages import EXTREME
 from napari_mshan.models.calibrator import Calibrator
-from napari_mshan.models.model import Model
-from napari_mshan.progress import with_progress
+from napari_mshan.models.model import Model, load_model
 from napari_mshan.settings.resolution import Settings
-from napari_mshan.training.builder import FINAL, ModelBuilder, RunContext
+from napari_mshan.spectra.domain_checks import first_failure
+from napari_mshan.training.builder import FINAL, Fitted, ModelBuilder
+from napari_mshan.training.context import RunContext
 from napari_mshan.training.schedule import Epoch
 from napari_mshan.training.splits import SHARES
+from napari_mshan.training.stacking import HeldOut, calibrate, candidates, finalised
 from napari_mshan.training.validated_cohort import ValidatedCohort
 
 ENOUGH_VALIDATION_PATIENTS, INNER_FOLDS = 20, 3
+"""With fewer patients of either kind, one of them would decide a threshold."""
 TRAIN_AND_VAL = (SHARES["train"], SHARES["val"])
 
 
 class TrainingOutcome(NamedTuple):
     model: Model
     builder: ModelBuilder
-    entries: list[SlidePrediction]
-    """The out-of-fold predictions, if any."""
+    fitted: Fitted
+    """Every branch of the final fit, kept or not."""
     method: str
-    held_out: np.ndarray
-    logits: np.ndarray
-    """The slides that the model was calibrated on, and their held-out logits."""
-    explained: list[Scores]
+    held_out: HeldOut
+    """What the model was calibrated on."""
+    entries: tuple[SlidePrediction, ...] = ()
+    """The out-of-fold predictions."""
+    splits: tuple[tuple[HeldOut, HeldOut], ...] = ()
+    """For each fold, the other folds' slides and its own."""
+    fold_models: tuple[Model, ...] = ()
+    explained: tuple[Scores, ...] = ()
     """The faithfulness of some out-of-fold explanations."""
+
+
+class _Fold(NamedTuple):
+    held: HeldOut
+    refusals: list[str]
+    """For each slide, why it gets no probability, or ''."""
+    explained: list[Scores]
 
 
 def plan_folds(cohort: ValidatedCohort, settings: Settings) -> list[np.ndarray]:
     """The slides that each fit before the final one holds out."""
     if settings.cohort.folds:
         return cohort.divide(cohort.development, [1] * settings.cohort.folds)
-    val, given = cohort.where("val"), any(row.split == "val" for row in cohort.rows)
-    complete = len(set(cohort.labels[val] > 0)) == 2
-    if complete and (given or cohort.patients(val) >= ENOUGH_VALIDATION_PATIENTS):
+    train, val = cohort.where("train"), cohort.where("val")
+    kinds = (val[(cohort.labels[val] > 0) == diseased] for diseased in (False, True))
+    if min(map(cohort.patients, kinds)) >= ENOUGH_VALIDATION_PATIENTS:
         return []
-    train = cohort.where("train")
-    folds = cohort.divide(train, [1] * INNER_FOLDS)
     return [
         f
-        for f in folds
+        for f in cohort.divide(train, [1] * INNER_FOLDS)
         if len(f) and len(set(cohort.labels[np.setdiff1d(train, f)])) == len(cohort.classes)
     ]
 
 
 def one_split(context: RunContext, folds: list[np.ndarray]) -> TrainingOutcome:
     """Train on the training split. Inner folds add held-out predictions for the thresholds."""
-    cohort = context.cohort
-    train, val = cohort.where("train"), cohort.where("val")
-    builder = ModelBuilder(context, FINAL, train, val)
-    logits = [
-        builder.held_out(builder.fit(f"inner {number}", np.setdiff1d(train, held)), held)
-        for number, held in enumerate(folds, 1)
-    ]
-    network = builder.fit(FINAL, train)
-    held_out = np.concatenate([*folds, val])
-    scores = np.concatenate([*logits, builder.held_out(network, val)])
+    train, val = context.cohort.where("train"), context.cohort.where("val")
+    builder, parts = ModelBuilder(context, FINAL, train, val, context.branches), []
+    for number, held in enumerate(folds, 1):
+        fitted = builder.fit(f"inner {number}", np.setdiff1d(train, held), keep_val=True)
+        parts.append(HeldOut(held, builder.held_out(fitted, held)))
+    fitted = builder.fit(FINAL, train, keep_val=True)
+    held_out = HeldOut.joined([*parts, HeldOut(val, builder.held_out(fitted, val))])
     source = "validation and out-of-fold training" if folds else "validation"
-    method = f"Calibration and thresholds were fitted on {len(held_out)} {source} slides"
-    model = builder.model(network, scores, held_out)
-    return TrainingOutcome(model, builder, [], method, held_out, scores, [])
+    method = f"Calibration and thresholds were fitted on {len(held_out.indices)} {source} slides"
+    model = finalised(context, builder.model(fitted), held_out)
+    return TrainingOutcome(model, builder, fitted, method, held_out)
 
 
 def cross_validation(context: RunContext, folds: list[np.ndarray]) -> TrainingOutcome:
-    """Each fold gets its own basis, domain and network, and is calibrated on the other folds."""
-    cohort, everything = context.cohort, np.concatenate(folds)
-    fold_results = [_fold(context, f"fold {number}", held) for number, held in enumerate(folds, 1)]
-    logits = np.array([slide_logits for fold, _ in fold_results for slide_logits, _ in fold])
-    refusals = [reason for fold, _ in fold_results for _, reason in fold]
-    labels = cohort.labels[everything]
-    fold_of = np.repeat(np.arange(len(folds)), [len(held) for held in folds])
-    usable = np.array([not reason for reason in refusals])
+    """Each fold gets its own basis, domain and branches, and is calibrated on the other folds."""
+    cohort, names = context.cohort, [f"fold {number}" for number in range(1, len(folds) + 1)]
+    results = [_fold(context, name, held) for name, held in zip(names, folds, strict=True)]
+    usable = [fold.held.where(np.array([not r for r in fold.refusals], bool)) for fold in results]
+    entries, splits, models = [], [], []
+    for number, (name, fold) in enumerate(zip(names, results, strict=True)):
+        others = HeldOut.joined(usable[:number] + usable[number + 1 :])
+        splits.append((others, usable[number]))
+        fusion, calibrator = calibrate(context, others, candidates(context))
+        slides = zip(fold.held.indices, fusion.fused(fold.held.logits), fold.refusals, strict=True)
+        entries += [_entry(context, name, calibrator, *slide) for slide in slides]
+        if (path := context.run.work / f"{name}.safetensors").exists():
+            models.append(finalised(context, load_model(path), others))
 
-    entries = []
-    for number in range(len(folds)):
-        others = usable & (fold_of != number)
-        patients = cohort.owners(everything[others])
-        calibrator = Calibrator.fit(
-            logits[others], labels[others], patients, context.settings.calibration.sensitivity
-        )
-        for place in np.flatnonzero(fold_of == number):
-            row = cohort.rows[everything[place]]
-            entry = SlidePrediction(
-                row.slide,
-                row.patient,
-                row.label,
-                f"fold {number + 1}",
-                "",
-                refusals[place],
-                cohort.slides[everything[place]].fingerprint,
-                None,
-            )
-            if usable[place]:
-                probabilities = calibrator.probabilities(logits[place])
-                call = calibrator.call(probabilities)
-                entry = entry._replace(
-                    call="" if call is None else cohort.classes[call],
-                    reason=" ".join(calibrator.reasons(probabilities)),
-                    probabilities=probabilities.tolist(),
-                )
-            entries.append(entry)
-
+    held_out = HeldOut.joined(usable)
+    kept = calibrate(context, held_out, candidates(context))[0].weights
     train, val = cohort.divide(cohort.development, TRAIN_AND_VAL)
-    builder = ModelBuilder(context, FINAL, train, val)
-    model = builder.model(builder.fit(FINAL, train), logits[usable], everything[usable])
+    builder = ModelBuilder(context, FINAL, train, val, kept)
+    fitted = builder.fit(FINAL, train, keep_val=False)
     method = (
         f"{len(folds)} folds by patient, each with its own basis and domain check, and calibrated "
         "on the other folds' predictions. The final model is calibrated on all of them"
     )
-    explained = [scores for _, fold_scores in fold_results for scores in fold_scores]
     return TrainingOutcome(
-        model, builder, entries, method, everything[usable], logits[usable], explained
+        finalised(context, builder.model(fitted), held_out),
+        builder,
+        fitted,
+        method,
+        held_out,
+        tuple(entries),
+        tuple(splits),
+        tuple(models),
+        tuple(scores for fold in results for scores in fold.explained),
     )
 
 
-def _fold(
-    context: RunContext, name: str, held: np.ndarray
-) -> tuple[list[tuple[list[float], str]], list[Scores]]:
-    """Each held-out slide's logits, and why it was refused or ''; and some's faithfulness."""
-    cohort, path = context.cohort, context.run.work / f"{name}.json"
+def _entry(
+    context: RunContext,
+    fold: str,
+    calibrator: Calibrator,
+    index: int,
+    logits: np.ndarray,
+    refusal: str,
+) -> SlidePrediction:
+    row, fingerprint = context.cohort.rows[index], context.cohort.slides[index].fingerprint
+    entry = SlidePrediction(row.slide, row.patient, row.label, fold, "", refusal, fingerprint, None)
+    if refusal:
+        return entry
+    probabilities = calibrator.probabilities(logits)
+    call = calibrator.call(probabilities)
+    return entry._replace(
+        call="" if call is None else context.cohort.classes[call],
+        reason=" ".join(calibrator.reasons(probabilities)),
+        probabilities=probabilities.tolist(),
+    )
+
+
+def _fold(context: RunContext, name: str, held: np.ndarray) -> _Fold:
+    path = context.run.work / f"{name}.json"
     if not context.fabric.broadcast(path.exists()):
+        cohort, before = context.cohort, set(context.histories)
         train, val = cohort.divide(np.setdiff1d(cohort.development, held), TRAIN_AND_VAL)
-        builder = ModelBuilder(context, name, train, val)
-        network = builder.fit(name, train)
-        model = builder.model(network, builder.held_out(network, val), val)
+        builder = ModelBuilder(context, name, train, val, context.branches)
+        fitted = builder.fit(name, train, keep_val=False)
         if context.fabric.is_global_zero:
-            diagnoses, most = [], math.ceil(EXPLAINED_SLIDES / (context.fits - 1))
-            explained: list[Scores] = []
-            for index in with_progress(held.tolist(), f"Diagnosing {name}", context.progress):
-                result = score(cohort.slides[index], model, device=str(context.fabric.device))
-                logits = (
-                    [0.0] * len(cohort.classes) if result.logits is None else result.logits.tolist()
-                )
-                diagnoses.append((logits, "" if result.valid else " ".join(result.reasons)))
-                explain(explained, cohort.rows[index], result, most)
-            kept = context.run.fold_model(name).relative_to(context.run.folder).as_posix()
-            caution = f"This is the model of {name} of a cross-validation, not the final model."
-            write_outputs(context.run.folder, {kept: model.with_warnings([caution]).to_bytes()})
-            stored = {
-                "found": diagnoses,
-                "history": context.histories[name],
-                "explained": explained,
+            histories = {
+                fit: epochs for fit, epochs in context.histories.items() if fit not in before
             }
-            write_whole(path, json.dumps(stored))
+            builder.model(fitted).save(path.with_suffix(".safetensors"))
+            write_whole(path, json.dumps(_scored(builder, fitted, held) | {"histories": histories}))
         builder.drop_cache()
     stored = json.loads(path.read_bytes())
-    context.histories[name] = [Epoch(*epoch) for epoch in stored["history"]]
-    return stored["found"], stored.get("explained", [])
+    if "found" in stored:  # format 1, which has one branch
+        logits, stored["refusals"] = zip(*stored["found"], strict=True)
+        stored |= {"logits": {"network": logits}, "histories": {name: stored["history"]}}
+    for fit, epochs in stored["histories"].items():
+        context.histories[fit] = [Epoch(*epoch) for epoch in epochs]
+    by_branch = {branch: np.array(rows) for branch, rows in stored["logits"].items()}
+    return _Fold(HeldOut(held, by_branch), stored["refusals"], stored.get("explained", []))
+
+
+def _scored(builder: ModelBuilder, fitted: Fitted, held: np.ndarray) -> dict[str, Any]:
+    """A fold's logits and refusals, and the faithfulness of a few of its explanations."""
+    context, cohort, model = builder.context, builder.context.cohort, builder.model(fitted)
+    logits, refusals = builder.held_out(fitted, held), []
+    for place, index in enumerate(held.tolist()):
+        statistics = builder.statistics(index, whole=True)
+        finite = all(np.isfinite(rows[place]).all() for rows in logits.values())
+        reasons = first_failure(model.card.limits, cohort.slides[index], statistics)
+        refusals.append(" ".join(reasons) or EXTREME * (not finite))
+    explained: list[Scores] = []
+    if fitted.network:
+        network = fitted._replace(shape=None, mean_spectrum=None, mean_features=None)
+        validation = HeldOut(builder.val, builder.held_out(network, builder.val))
+        model = model.calibrated(*calibrate(context, validation, [["network"]]))
+        most = math.ceil(EXPLAINED_SLIDES / (context.fits - 1))
+        for index in held[cohort.labels[held] > 0].tolist():
+            if len(explained) < most:
+                result = score(cohort.slides[index], model, device=str(context.fabric.device))
+                explain(explained, cohort.rows[index], result, most)
+    stored = {branch: rows.tolist() for branch, rows in logits.items()}
+    return {"logits": stored, "refusals": refusals, "explained": explained}

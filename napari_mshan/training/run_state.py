@@ -17,12 +17,21 @@ from napari_mshan.io.tables import write_table
 from napari_mshan.io.writing import write_whole
 from napari_mshan.messages import listed
 from napari_mshan.models.model import Model, load_model
+from napari_mshan.models.shape import EncoderCard
 from napari_mshan.runs import FORMAT_VERSION, Run
 from napari_mshan.settings.recipes import Options
 from napari_mshan.settings.resolution import Settings, resolve
 from napari_mshan.training.validated_cohort import ValidatedCohort
 
-PACKAGES = ("napari-mshan", "torch", "numpy", "scipy", "scikit-learn", "lightning-fabric")
+PACKAGES = (
+    "napari-mshan",
+    "torch",
+    "numpy",
+    "scipy",
+    "scikit-learn",
+    "lightning-fabric",
+    "transformers",
+)
 
 
 def starting_point(
@@ -87,10 +96,11 @@ def begin(
     cohort: ValidatedCohort,
     settings: Settings,
     parent: Model | None,
+    encoder: EncoderCard | None,
     folds: list[np.ndarray],
 ) -> None:
     """Write the record and the splits; on resuming, check that no input has changed."""
-    inputs, checksum = cohort.inputs(), parent and parent.checksum
+    inputs, checksum = cohort.inputs, parent and parent.checksum
     if run.record.exists():
         check_settings(run, settings)
         record = run.read_record()
@@ -99,6 +109,8 @@ def begin(
             changed = "the order of the rows changed"
         if parent and record.get("start_from", checksum) != checksum:
             changed = f"the model that it starts from, {settings.recipe.start_from}, changed"
+        if encoder and record["encoder"] != encoder.sha256:
+            changed = f"the pretrained encoder, {encoder.identifier}, changed"
         if changed:
             raise InputError(
                 f"{run.folder}: {changed} after this run began, so what it has stored no longer "
@@ -112,6 +124,7 @@ def begin(
             "versions": {"python": platform.python_version()}
             | {name: version(name) for name in PACKAGES},
             "start_from": checksum,
+            "encoder": encoder and encoder.sha256,
             "slides": inputs,
         }
         write_whole(run.record, json.dumps(record, indent=1))

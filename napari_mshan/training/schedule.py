@@ -12,6 +12,10 @@ from napari_mshan.settings.pipeline import TrainingSettings
 PLANNED_STEPS, FEWEST_EPOCHS, MOST_EPOCHS = 800, 24, 150
 TILE_BUDGET, TILE_EPOCHS = 1.8e11, (5, 40)
 """For an encoder of tiles: the work of a whole run, and its fewest and most epochs."""
+FIELD_BUDGET, FIELD_EPOCHS = 3e8, 10
+"""For an encoder of whole fields: the pixels of a whole run, and its fewest epochs."""
+FROZEN_STEPS, FROZEN_EPOCHS = 160, (4, 30)
+"""An aggregator on frozen features starts from a linear probe, and would soon overfit."""
 TOLERANCE = 0.03
 PLATEAU_EPOCHS, PLATEAU_FACTOR = 10, 0.5
 
@@ -34,6 +38,9 @@ class Schedule:
     """For an encoder of tiles: its cost, times the pixels in one epoch of all the run's fits."""
     probe_labels: bool = False
     """Whether a spectral filter gives the first pseudo-labels, which are then right early."""
+    pixels: float = 0
+    """For an encoder of whole fields: those in one epoch of all the run's fits."""
+    frozen: bool = False
 
     @property
     def epochs(self) -> int:
@@ -42,6 +49,10 @@ class Schedule:
         if self.work:
             affordable = TILE_BUDGET / self.work
             planned = int(np.clip(affordable, *TILE_EPOCHS))
+        elif self.frozen:
+            planned = int(np.clip(FROZEN_STEPS // steps, *FROZEN_EPOCHS))
+        elif self.pixels:
+            planned = min(planned, max(int(FIELD_BUDGET / self.pixels), FIELD_EPOCHS))
         return self.settings.epochs or self.settings.max_epochs or planned
 
     def rate(self, history: Sequence[Epoch], within: float) -> float:

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from napari_mshan.io.cube import Modality, spread
 from napari_mshan.io.slide import Slide
 from napari_mshan.models.chunks import field_batches, sampled_batches
 from napari_mshan.models.model import Model
@@ -15,6 +16,8 @@ from napari_mshan.settings.resolution import Settings
 from napari_mshan.spectra.acquisition import Acquisition
 from napari_mshan.spectra.basis import Basis, PixelStatistics, lamp_shapes
 from napari_mshan.spectra.domain import Domain
+from napari_mshan.spectra.feature_domain import FITTED_TILES, fit_feature_domain
+from napari_mshan.training.bag_features import bag_features
 
 SEARCH_PIXELS = 300_000_000
 """The search for rare signatures reads about this many pixels: 40 full slides."""
@@ -28,8 +31,15 @@ def fit_spectra(
     parent: Model | None,
     device: torch.device,
     progress: Progress,
+    *,
+    search: bool,
 ) -> tuple[Basis, Domain]:
-    """Statistics come from a few rows of some fields; only the search reads whole slides."""
+    """Statistics come from a few rows of some fields; only the `search` reads whole slides."""
+    if acquisition.modality is Modality.FEATURES:
+        most, width = -(-FITTED_TILES // len(slides)), acquisition.band_count
+        tiles = [bag_features(spread(slide.fields, most)) for slide in slides]
+        no_basis = Basis(np.zeros(width), np.zeros((width, 0)), np.ones(width))
+        return no_basis, fit_feature_domain(torch.cat(tiles).numpy())
     reader = Preprocessor(acquisition, settings.preprocessing).to(device)
     samples = (
         reader.spectra(field_batch)
@@ -40,7 +50,7 @@ def fit_spectra(
         samples, settings.training.drift * lamp_shapes(acquisition.bands.axis)
     )
     domain = Domain(statistics.mean, statistics.whitening)
-    if not settings.preprocessing.basis:
+    if not (search and settings.preprocessing.basis):
         return statistics.standardised(), domain
     pixels = sum(f.shape[1] * f.shape[2] for slide in slides for f in slide.fields)
     order = np.random.default_rng(settings.training.seed).permutation(len(slides))
@@ -54,7 +64,7 @@ def fit_spectra(
         for slide in with_progress(searched, "Searching for rare spectra", progress)
     )
     basis = statistics.reduced(grids, settings.preprocessing.components)
-    if parent and (bottleneck := parent.network.encoder.bottleneck):
+    if parent and parent.network and (bottleneck := parent.network.encoder.bottleneck):
         inherited = _inherited_channels(
             parent, bottleneck.matrix.detach().numpy(), acquisition, domain
         )

@@ -9,7 +9,7 @@ import numpy as np
 
 from napari_mshan.errors import InputError
 from napari_mshan.io.cohort import Cohort, Row, lines, read_cohort
-from napari_mshan.io.cube import spread
+from napari_mshan.io.cube import Modality, spread
 from napari_mshan.io.inputs import Inputs, row_inputs
 from napari_mshan.io.labels import order_classes
 from napari_mshan.io.slide import Slide, StrPath
@@ -65,9 +65,15 @@ class ValidatedCohort:
         parts = _divide([self.rows[i] for i in indices], shares, self.seed, self.separation.groups)
         return [indices[parts == part] for part in range(len(shares))]
 
+    @cached_property
     def inputs(self) -> dict[str, Inputs]:
         pairs = zip(self.rows, self.slides, strict=True)
         return {row.slide: row_inputs(row, slide) for row, slide in pairs}
+
+    def folds(self, indices: np.ndarray, count: int) -> np.ndarray:
+        """Each slide's fold, by patient."""
+        rows = [self.rows[i] for i in indices]
+        return _divide(rows, [1] * count, self.seed, self.separation.groups)
 
     def summary(self, *, splits: bool = True) -> list[str]:
         everything, bands = np.arange(len(self.rows)), self.acquisition.bands
@@ -79,7 +85,9 @@ class ValidatedCohort:
             f"{sum(len(slide.fields) for slide in self.slides)} fields",
             ", ".join(f"{name}: {counts[name]}" for name in self.classes)
             + f" (the normal class is {self.classes[0]})",
-            f"{bands.count} bands{span}, as {self.acquisition.quantity}",
+            f"{bands.count} features a tile"
+            if self.acquisition.modality is Modality.FEATURES
+            else f"{bands.count} bands{span}, as {self.acquisition.quantity}",
             *[", ".join(f"{split}: {len(self.where(split))}" for split in SHARES)] * splits,
             *self.table.notes,
             *self.table.left_out(dict(zip(self.rows, self.slides, strict=True))),

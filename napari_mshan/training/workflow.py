@@ -16,18 +16,22 @@ from napari_mshan.io.cube import Modality
 from napari_mshan.io.outputs import check_outputs, write_outputs
 from napari_mshan.io.slide import StrPath
 from napari_mshan.io.writing import require_space
-from napari_mshan.models.devices import releasing
-from napari_mshan.models.model import Model, load_model
+from napari_mshan.models.devices import Budget, releasing
+from napari_mshan.models.model import Model
 from napari_mshan.models.preprocessor import Preprocessor
 from napari_mshan.progress import Progress, silent, with_progress
 from napari_mshan.runs import Run
 from napari_mshan.settings.resolution import Settings, resolve
 from napari_mshan.training import run_state
-from napari_mshan.training.builder import FINAL, RunContext
+from napari_mshan.training.bag_features import BagFeatures
+from napari_mshan.training.builder import FINAL
 from napari_mshan.training.cache import bytes_needed
 from napari_mshan.training.cautions import model_warnings
+from napari_mshan.training.cohort_features import CohortFeatures
+from napari_mshan.training.context import RunContext
 from napari_mshan.training.processes import launch
 from napari_mshan.training.protocols import TrainingOutcome, cross_validation, one_split, plan_folds
+from napari_mshan.training.stacking import HeldOut, compare_branches
 from napari_mshan.training.validated_cohort import ValidatedCohort, prepare
 
 SPARE_BYTES = 50_000_000
@@ -77,17 +81,24 @@ def run_training(
         fields = (field for i in cohort.where("train") for field in cohort.slides[i].kinds)
         side = int(np.median([max(field.shape[1:]) for field in fields]))
         settings = resolve(options, picture_side=side)
+    if bags := cohort.acquisition.modality is Modality.FEATURES:
+        settings = resolve(options, base=base, bags=True)
     if parent:
         _check_parent(cohort, settings, parent)
     folds, finished = plan_folds(cohort, settings), run.report.exists()
+    features: CohortFeatures | BagFeatures | None = BagFeatures(cohort) if bags else None
     if not finished:
         _check_space(run, cohort, settings)
         check_outputs(run.folder, [run.model.name, *report_files(run)])
+        if settings.recipe.pretrained_encoder:
+            features = CohortFeatures(cohort, settings, parent, Budget.of(fabric.device), progress)
     fabric.barrier()
     with releasing(), run_state.locked(run) if first else nullcontext():
         if first:
             resumed = run.record.exists()
-            run_state.begin(run, cohort, settings, parent, folds)
+            run_state.begin(
+                run, cohort, settings, parent, features.card if features else None, folds
+            )
             announce(
                 cohort.summary(splits=not settings.cohort.folds)
                 + _kept(settings, options) * resumed
@@ -95,7 +106,7 @@ def run_training(
         fabric.barrier()
         if not finished:
             context = RunContext(
-                cohort, settings, run, parent, fabric, progress, fits=len(folds) + 1
+                cohort, settings, run, parent, fabric, progress, features, fits=len(folds) + 1
             )
             outcome = (cross_validation if settings.cohort.folds else one_split)(context, folds)
             if first:
@@ -123,7 +134,7 @@ def _remove_work(run: Run) -> None:
         for path in (run.work / FINAL, *run.work.glob("fold [0-9]*")):
             if path.is_dir():
                 shutil.rmtree(path)
-            elif path.suffix == ".json":
+            elif path.suffix in (".json", ".safetensors"):
                 path.unlink()
         run.work.rmdir()
 
@@ -140,7 +151,9 @@ def _check_parent(cohort: ValidatedCohort, settings: Settings, parent: Model) ->
     by_number = (
         not settings.preprocessing.basis or ours.wavelengths is None or theirs.wavelengths is None
     )
-    if by_number and (
+    if cause := theirs.other_features(cohort.slides[0].fields[0]):
+        problems.append(f"the cohort does not suit {parent.name}: {cause}")
+    elif by_number and (
         ours.band_count != theirs.band_count or bool(ours.wavelengths) != bool(theirs.wavelengths)
     ):
         problems.append(f"the bands of {parent.name} cannot be matched to this cohort's")
@@ -149,8 +162,8 @@ def _check_parent(cohort: ValidatedCohort, settings: Settings, parent: Model) ->
 
 
 def _check_space(run: Run, cohort: ValidatedCohort, settings: Settings) -> None:
-    components = cohort.acquisition.band_count
-    if learnt := settings.encoder.bottleneck:
+    components = cohort.acquisition.band_count * bool(settings.recipe.spectral_encoder)
+    if components and (learnt := settings.encoder.bottleneck):
         inherited = 2 * learnt * bool(settings.recipe.start_from)
         components = min(components, settings.preprocessing.components) + inherited
     cached = cohort.development if settings.cohort.folds else cohort.where("train", "val")
@@ -167,7 +180,7 @@ def _finish(context: RunContext, outcome: TrainingOutcome) -> None:
     """Diagnose the test slides as any user would, then save the model and write the report."""
     cohort, run, folded = context.cohort, context.run, bool(context.settings.cohort.folds)
     evaluator = Evaluator(outcome.model, str(context.fabric.device))
-    evaluator.explained += outcome.explained
+    evaluator.explained += outcome.explained * outcome.model.explainable
     unseen = np.setdiff1d(cohort.where("test"), outcome.builder.known).tolist()
     tested = [
         evaluator.test(cohort.rows[i], cohort.slides[i])
@@ -178,13 +191,21 @@ def _finish(context: RunContext, outcome: TrainingOutcome) -> None:
             outcome.builder.known[:TIMED_SLIDES].tolist(), "Testing", context.progress
         ):
             evaluator.diagnose(cohort.slides[index])
-    predictions = Predictions(cohort.classes, outcome.entries + tested)
+    predictions = Predictions(cohort.classes, [*outcome.entries, *tested])
     model = outcome.model.with_warnings(model_warnings(context, outcome, predictions))
     write_outputs(run.folder, {run.model.name: model.to_bytes()})
-    for path in sorted(run.folds.glob("fold*.safetensors")):  # they share the cohort's faults
-        fold = load_model(path)
-        warned = fold.with_warnings(list(dict.fromkeys(fold.card.warnings + model.card.warnings)))
-        write_outputs(run.folder, {path.relative_to(run.folder).as_posix(): warned.to_bytes()})
+    for fold in outcome.fold_models:  # they share the cohort's faults
+        caution = f"This is the model of {fold.name} of a cross-validation, not the final model."
+        path = run.fold_model(fold.name).relative_to(run.folder).as_posix()
+        write_outputs(
+            run.folder, {path: fold.with_warnings([caution, *model.card.warnings]).to_bytes()}
+        )
+    splits = outcome.splits
+    if not folded:
+        valid = np.array([i for i, e in zip(unseen, tested, strict=True) if e.probabilities], int)
+        splits = (
+            (outcome.held_out, HeldOut(valid, outcome.builder.held_out(outcome.fitted, valid))),
+        )
     write_report(
         run,
         predictions,
@@ -193,4 +214,5 @@ def _finish(context: RunContext, outcome: TrainingOutcome) -> None:
         simulated=any(slide.simulated for slide in cohort.slides),
         warnings=cohort.separation.warnings,
         facts=[*cohort.summary(splits=not folded), outcome.method],
+        branches=compare_branches(context, splits),
     )

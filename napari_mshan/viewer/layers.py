@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from napari_mshan.io.cube import Modality
 from napari_mshan.io.slide import Slide
 from napari_mshan.review.overview import EVIDENCE_COLOURS, EVIDENCE_LIMITS
 from napari_mshan.spectra.display import Display, contrast_limits
@@ -61,7 +62,7 @@ def image_layer(display: Display, role: str, image: LazyImage, **options: Any) -
 def slide_layers(slide: Slide) -> list[LayerData]:
     """The last is marked so: a slide becomes current once it has all of its layers."""
     display, _ = Display(slide), slide.fingerprint  # read now, while off the GUI thread
-    name = "Scan" if slide.scan else COLOUR
+    name = "Features" if slide.modality is Modality.FEATURES else "Scan" if slide.scan else COLOUR
     stack = [image_layer(display, COLOUR, display.rgb(), name=name, contrast_limits=(0, 255))]
     if not slide.scan:
         limits = display.limits(display.default_rgb[1])
@@ -140,4 +141,4 @@ def drawing_layer(display: Display, role: str) -> LayerData:
 
 def _line(display: Display) -> float:
     """The width of a drawn line, in pixels."""
-    return 6 / display.slide.scan.pixel_size if display.slide.scan else 3
+    return display.slide.fields[0].extent[0] / 19 if display.slide.scan else 3

@@ -18,7 +18,7 @@ THREE_TO_ONE = torch.tensor([[0, math.log(3)]])
 
 def paper(arch):
     torch.manual_seed(0)
-    return Network(
+    return Network.spectral(
         resolve({"arch": arch, "preset": "paper", "width": 4, "tile": 16}, strict=False), 3, 2
     ).eval()
 

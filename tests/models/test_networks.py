@@ -24,7 +24,7 @@ CASES |= PAIRS
 
 def network(classes=2, **options):
     torch.manual_seed(0)
-    return Network(resolve({}, base=options), 6, classes).eval()
+    return Network.spectral(resolve({}, base=options), 6, classes).eval()
 
 
 @pytest.mark.parametrize("case", CASES)

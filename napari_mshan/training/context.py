@@ -1,0 +1,87 @@
+"""What the fits of one run share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from lightning_fabric import Fabric
+
+from napari_mshan.io.cube import Modality, spread
+from napari_mshan.io.outputs import set_aside, write_outputs
+from napari_mshan.io.tables import table_bytes
+from napari_mshan.models.chunks import SAMPLED_FIELDS
+from napari_mshan.models.fusion import Branch
+from napari_mshan.models.linear import mean_spectra
+from napari_mshan.models.model import Model
+from napari_mshan.models.network import Network
+from napari_mshan.models.preprocessor import Preprocessor
+from napari_mshan.progress import Progress
+from napari_mshan.runs import Run
+from napari_mshan.settings.resolution import Settings
+from napari_mshan.training.bag_features import BagFeatures
+from napari_mshan.training.cohort_features import CohortFeatures
+from napari_mshan.training.loop import Trainer
+from napari_mshan.training.schedule import Epoch
+from napari_mshan.training.validated_cohort import ValidatedCohort
+
+
+@dataclass
+class RunContext:
+    cohort: ValidatedCohort
+    settings: Settings
+    run: Run
+    parent: Model | None
+    fabric: Fabric
+    progress: Progress
+    features: CohortFeatures | BagFeatures | None
+    fits: int
+    """How many times the run trains each branch."""
+    histories: dict[str, list[Epoch]] = field(default_factory=dict)
+    _spectra: dict[int, np.ndarray] = field(default_factory=dict)
+
+    @property
+    def branches(self) -> set[Branch]:
+        """Those that the run fits, the linear baselines among them."""
+        branches: set[Branch] = (
+            set() if isinstance(self.features, BagFeatures) else {"mean_spectrum"}
+        )
+        branches |= {"network"} if self.settings.recipe.spectral_encoder else set()
+        return branches | ({"shape", "mean_features"} if self.features else set())
+
+    def mean_spectrum(self, index: int) -> np.ndarray:
+        """(band,). That of pictures is only a baseline, for which some of the fields will do."""
+        if index not in self._spectra:
+            acquisition, fields = self.cohort.acquisition, self.cohort.samples[index].fields
+            if acquisition.modality is Modality.PICTURE:
+                fields = spread(fields, SAMPLED_FIELDS)
+            reader = Preprocessor(acquisition, self.settings.preprocessing)
+            self._spectra[index] = mean_spectra(fields, reader).mean(axis=0)
+        return self._spectra[index]
+
+    def run_trainer(
+        self,
+        name: str,
+        trainer: Trainer,
+        validate: Callable[[Network], torch.Tensor],
+        labels: np.ndarray,
+    ) -> Network:
+        """Train from the checkpoint, if there is one, and keep the run's history."""
+        if trainer.checkpoint.exists():
+            trainer.state.restore(trainer.checkpoint, self.settings.recipe.aggregator)
+        epochs = trainer.schedule.epochs
+        return trainer.run(validate, labels, lambda history: self.record(name, history, epochs))
+
+    def record(self, name: str, history: list[Epoch], epochs: int) -> None:
+        self.histories[name] = history
+        if self.fabric.is_global_zero:
+            rows = [
+                (fit, *epoch) for fit, epochs_run in self.histories.items() for epoch in epochs_run
+            ]
+            folder, table = self.run.folder, self.run.history.name
+            set_aside(folder, table)
+            write_outputs(folder, {table: table_bytes(("fit", *Epoch._fields), rows)})
+        networks = self.fits * len(self.branches & {"network", "shape"})
+        self.progress(
+            "Training", (len(self.histories) - 1) * epochs + len(history), networks * epochs
+        )

@@ -1,0 +1,87 @@
+"""Fitting an aggregator on a pretrained encoder's features."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from napari_mshan.models.shape import ShapeBranch
+from napari_mshan.training.batches import FEWEST_TILES, TileSource
+from napari_mshan.training.context import RunContext
+from napari_mshan.training.loop import Trainer
+from napari_mshan.training.probe.frozen import fit_probe
+from napari_mshan.training.schedule import Schedule
+from napari_mshan.training.tile_table import TileTable
+
+PROBE_FOLDS, PROBE_VALUES = 5, 80_000_000
+"""The probe of a larger cohort is fitted on an even sample of its tiles."""
+BAG_TILES = 1000
+
+
+class FeatureSet(TileSource):
+    """Projected features in memory, (view, tile, D). A tile's augmentation is one of its views."""
+
+    def __init__(
+        self, slides: list[Tensor], labels: np.ndarray, classes: int, device: torch.device
+    ) -> None:
+        shapes = [[(1, 1)] * features.shape[1] for features in slides]
+        super().__init__(TileTable(shapes, labels, classes, 1, 1), BAG_TILES, device)
+        self.values, self.tiles_per_slide = torch.cat(slides, dim=1), FEWEST_TILES
+        scores = self.values[..., : classes - 1].mean(0)
+        self.tiles.probe_scores = (scores - scores.mean(0)) / (scores.std(0) + 1e-12)
+
+    def stacks(self, rows: np.ndarray, uniforms: np.ndarray) -> tuple[list[Tensor], np.ndarray]:
+        present = rows >= 0
+        views = (uniforms[:, : rows.shape[1], 0] * len(self.values)).astype(int)
+        tiles = self.values[views[present], rows[present]].to(self.device)
+        return [tiles[:, None, None]], np.where(
+            present, present.cumsum().reshape(rows.shape) - 1, -1
+        )
+
+
+def fit_shape(
+    context: RunContext, name: str, folder: Path, train: np.ndarray, val: np.ndarray
+) -> ShapeBranch:
+    """The aggregator learns from probe logits that never saw the slide's own label.
+
+    Otherwise it would find the probe always right, and trust it too far.
+    """
+    cohort, settings, features = context.cohort, context.settings, context.features
+    assert features
+    labels, classes = cohort.labels[train], len(cohort.classes)
+    folds = cohort.folds(train, PROBE_FOLDS)
+    step = math.ceil(features.tile_count * features.views * features.width / PROBE_VALUES)
+    inherited = context.parent and context.parent.shape
+    prior = None
+    if context.parent and inherited:
+        prior = inherited.projection[:, : len(context.parent.classes) - 1]
+    sampled = [features.augmented(index)[:, ::step].contiguous() for index in train]
+    probe = fit_probe(sampled, labels, folds, classes, prior)
+    del sampled
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(settings.training.seed)
+        branch = ShapeBranch(settings, features.width, classes)
+    branch.projection.copy_(probe.projections[-1])
+    branch.offset.copy_(probe.offsets[-1])
+    branch.network.aggregator.start_from_logits()
+    projected = [
+        features.augmented(index) @ probe.projections[fold] + probe.offsets[fold]
+        for index, fold in zip(train, folds, strict=True)
+    ]
+    device = context.fabric.device
+    validation = [branch.project(features.augmented(index)[0]).to(device) for index in val]
+
+    @torch.inference_mode()
+    def validate(_: object) -> Tensor:
+        logits = [branch.eval().pool(tiles).cpu() for tiles in validation]
+        return torch.stack(logits) if logits else torch.zeros(0, classes)
+
+    data = FeatureSet(projected, labels, classes, device)
+    schedule = Schedule(settings.training, len(train), frozen=True)
+    trainer = Trainer(
+        branch.network, data, schedule, context.fabric, folder / f"{name}.safetensors"
+    )
+    context.run_trainer(name, trainer, validate, cohort.labels[val])
+    return branch.cpu().eval()
