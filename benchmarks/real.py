@@ -39,8 +39,8 @@ COHORTS = {
 BRANCHES = {
     "spectra": "Spectra or colour alone",
     "shape": "Shape alone",
-    "mean_spectrum": "Linear: mean spectrum",
-    "mean_features": "Linear: mean features",
+    "linear_spectrum": "Linear: mean spectrum",
+    "linear_features": "Linear: mean features",
 }
 
 

@@ -98,7 +98,9 @@ def scan_cohort(tmp_path_factory):
 @pytest.fixture(scope="session")
 def scan_run(scan_cohort):
     options = {"arch": "dsagl", "epochs": 24, "width": 4, "binning": 4, "learning_rate": 0.01}
-    return train(scan_cohort, scan_cohort.with_name("run"), device="cpu", **options)
+    return train(
+        scan_cohort, scan_cohort.with_name("run"), encoder="spectral", device="cpu", **options
+    )
 
 
 @pytest.fixture(scope="session")

@@ -67,7 +67,7 @@ def test_a_stopped_run_goes_on_as_it_would_have(arch, tmp_path):
     for file in (folder / "slides").iterdir():
         os.utime(file, (1e9, 1e9))  # as the run recorded them
     run = train(folder / "cohort.csv", folder / arch, resume=True, device="cpu")
-    losses = [float(row["train_loss"]) for row in read_table(run.history)]
+    losses = [float(row["train_loss"]) for row in read_table(run.history) if row["fit"] == "final"]
     expected = json.loads((folder / "expected.json").read_text())[arch]
     assert losses == pytest.approx(expected, rel=1e-3)
 

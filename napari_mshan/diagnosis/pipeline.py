@@ -16,7 +16,7 @@ from napari_mshan.io.slide import Slide, StrPath, open_slide
 from napari_mshan.messages import EXTREME, UNVALIDATED
 from napari_mshan.models.devices import Budget, pick_device, within_memory
 from napari_mshan.models.fusion import Branch
-from napari_mshan.models.linear import mean_spectra
+from napari_mshan.models.mean_spectrum import mean_spectra
 from napari_mshan.models.model import Model, load_model
 from napari_mshan.progress import Progress, silent
 from napari_mshan.spectra.domain import SlideStatistics
@@ -125,6 +125,7 @@ def _branches(
     else:
         statistics = measure(slide, model.preprocessor(), model.domain, budget)
     if model.mean_spectrum:
-        logits = model.mean_spectrum.logits(mean_spectra(slide.fields, model.preprocessor()))
-        outputs["mean_spectrum"] = BranchOutput(logits.mean(axis=0), logits)
+        spectra = mean_spectra(slide.fields, model.preprocessor())
+        logits = model.mean_spectrum.logits(np.vstack([spectra.mean(axis=0), spectra]))
+        outputs["mean_spectrum"] = BranchOutput(logits[0], logits[1:])
     return outputs, statistics

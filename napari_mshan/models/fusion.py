@@ -10,8 +10,8 @@ from scipy.special import log_softmax
 from napari_mshan.io.cube import Modality
 from napari_mshan.models.calibrator import fit_scaling
 
-Branch = Literal["network", "mean_spectrum", "shape", "mean_features"]
-"""The last is only ever a baseline."""
+Branch = Literal["network", "mean_spectrum", "shape", "linear_spectrum", "linear_features"]
+"""The last two are only ever baselines."""
 Logits = Mapping[Branch, np.ndarray]
 """Each (..., class)."""
 READS: dict[Branch, str] = {"network": "spectra", "mean_spectrum": "spectra", "shape": "shape"}

@@ -23,7 +23,7 @@ from napari_mshan.models.calibrator import Calibrator
 from napari_mshan.models.colour_tiles import ColourTiles
 from napari_mshan.models.devices import CPU_VALUES
 from napari_mshan.models.fusion import Fusion
-from napari_mshan.models.linear import LinearModel
+from napari_mshan.models.mean_spectrum import KernelModel
 from napari_mshan.models.migration import card_from_format_1, weights_from_format_1
 from napari_mshan.models.network import Network
 from napari_mshan.models.preprocessor import Preprocessor
@@ -99,7 +99,7 @@ class Model:
     """(field, byte): perceptual hashes of the fields that shaped the model."""
     landmarks: np.ndarray = field(default_factory=NO_LANDMARKS.copy, repr=False)
     shape: ShapeBranch | None = None
-    mean_spectrum: LinearModel | None = None
+    mean_spectrum: KernelModel | None = None
 
     @property
     def classes(self) -> list[str]:
@@ -278,7 +278,7 @@ def _assemble(card: ModelCard, tensors: Tensors, weights: Tensors, name: str) ->
         if "shape" in kept:
             shape = ShapeBranch(card.settings, len(tensors["shape.projection"]), len(card.classes))
             shape.eval().load_state_dict(_under("shape.", tensors))
-    linear = LinearModel(**arrays("mean_spectrum")) if "mean_spectrum" in kept else None
+    kernel = KernelModel(**arrays("mean_spectrum")) if "mean_spectrum" in kept else None
     hashes = np.asarray(tensors.get("training.hashes", NO_HASHES), np.uint8).reshape(-1, BYTES)
     landmarks = np.asarray(tensors.get("training.landmarks", []), np.uint8).view(LANDMARK)
-    return Model(card, basis, domain, network, name, "", hashes, landmarks, shape, linear)
+    return Model(card, basis, domain, network, name, "", hashes, landmarks, shape, kernel)

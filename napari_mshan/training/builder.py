@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple, get_args
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 import torch
@@ -18,21 +18,22 @@ from napari_mshan.io.writing import write_whole
 from napari_mshan.models.calibrator import Calibrator
 from napari_mshan.models.devices import Budget, within_memory
 from napari_mshan.models.fusion import READS, Branch, Fusion
-from napari_mshan.models.linear import LinearModel
+from napari_mshan.models.mean_spectrum import KernelModel
 from napari_mshan.models.model import NO_HASHES, Model, ModelCard
 from napari_mshan.models.network import Network
 from napari_mshan.models.preprocessor import Preprocessor
 from napari_mshan.models.shape import ShapeBranch
 from napari_mshan.models.tensor_files import read_work_file, to_bytes
 from napari_mshan.progress import silent, with_progress
-from napari_mshan.spectra.basis import Basis, lamp_shapes
+from napari_mshan.spectra.basis import Basis
 from napari_mshan.spectra.domain import Domain, SlideStatistics
 from napari_mshan.spectra.domain_checks import fit_checks
 from napari_mshan.training.augmentation import Augmenter, is_upright
 from napari_mshan.training.batches import TrainingSet
 from napari_mshan.training.cache import Cache
 from napari_mshan.training.context import RunContext
-from napari_mshan.training.linear_fit import fit_linear
+from napari_mshan.training.kernel_fit import fit_kernel
+from napari_mshan.training.linear_fit import LinearModel, fit_linear
 from napari_mshan.training.loop import Trainer, predict
 from napari_mshan.training.probe import apply_probe
 from napari_mshan.training.processes import share_of
@@ -46,10 +47,11 @@ FINAL = "final"
 class Fitted(NamedTuple):
     """The branches of one fit, by their names. Those that were not wanted are None."""
 
-    network: Network | None
-    shape: ShapeBranch | None
-    mean_spectrum: LinearModel | None
-    mean_features: LinearModel | None
+    network: Network | None = None
+    shape: ShapeBranch | None = None
+    mean_spectrum: KernelModel | None = None
+    linear_spectrum: LinearModel | None = None
+    linear_features: LinearModel | None = None
 
 
 class ModelBuilder:
@@ -92,23 +94,21 @@ class ModelBuilder:
         context, wanted = self.context, self.branches
         known, val = (train, self.val) if keep_val else (np.r_[train, self.val], self.val[:0])
         labels, folds = context.cohort.labels[known], context.cohort.folds(known, PROBE_FOLDS)
-        network = shape = on_spectra = on_features = None
+        parts: dict[str, Any] = {}
         if "shape" in wanted:
             title = f"{name} shape" if "network" in wanted else name
-            shape = fit_shape(context, title, self.folder, known, val)
+            parts["shape"] = fit_shape(context, title, self.folder, known, val)
         if "network" in wanted:
-            network = self._fit_network(name, train)
-        if "mean_spectrum" in wanted:
-            lamps = context.settings.training.drift * lamp_shapes(
-                self.cache.preprocessor.bands.axis
-            )
-            drifts = np.vstack([0 * lamps[0], lamps, -lamps])[:, None]
-            spectra = np.array(list(map(context.mean_spectrum, known)))
-            on_spectra = fit_linear(spectra + drifts, labels, folds)
-        if context.features and "mean_features" in wanted:
-            means = [context.features.augmented(index)[0].mean(0) for index in known]
-            on_features = fit_linear(torch.stack(means).double().numpy()[None], labels, folds)
-        return Fitted(network, shape, on_spectra, on_features)
+            parts["network"] = self._fit_network(name, train)
+        for branch, fit in (("mean_spectrum", fit_kernel), ("linear_spectrum", fit_linear)):
+            if branch in wanted:
+                parts[branch] = fit(
+                    np.array(list(map(context.mean_spectrum, known))), labels, folds
+                )
+        if context.features and "linear_features" in wanted:
+            means = torch.stack([context.features.augmented(index)[0].mean(0) for index in known])
+            parts["linear_features"] = fit_linear(means.double().numpy(), labels, folds)
+        return Fitted(**parts)
 
     @torch.inference_mode()
     def held_out(self, fitted: Fitted, indices: np.ndarray) -> dict[Branch, np.ndarray]:
@@ -119,13 +119,10 @@ class ModelBuilder:
             if context.features and fitted.shape:
                 features = context.features.whole(index)
                 rows["shape"].append(fitted.shape.pool(fitted.shape.project(features)).numpy())
-                if fitted.mean_features:
-                    rows["mean_features"].append(
-                        fitted.mean_features.logits(features.mean(0).numpy())
-                    )
-            if fitted.mean_spectrum:
-                spectrum = context.mean_spectrum(index)
-                rows["mean_spectrum"].append(fitted.mean_spectrum.logits(spectrum))
+                if linear := fitted.linear_features:
+                    rows["linear_features"].append(linear.logits(features.mean(0).numpy()))
+            for name in rows.keys() & {"mean_spectrum", "linear_spectrum"}:
+                rows[name].append(getattr(fitted, name).logits(context.mean_spectrum(index)[None]))
             if fitted.network:
                 rows["network"].append(self._network_logits(fitted, index))
         classes = len(context.cohort.classes)
@@ -201,7 +198,9 @@ class ModelBuilder:
         pixels = context.fits * data.pixels_per_epoch
         work = pixels * network.encoder.cost if network.encoder.tile else 0
         probe_labels = data.tiles.probe_scores is not None and not picture
-        schedule = Schedule(settings, len(train), work, probe_labels, pixels)
+        schedule = Schedule(
+            settings, len(train), work, probe_labels, pixels * bool(context.features)
+        )
         trainer = Trainer(
             network, data, schedule, context.fabric, self.folder / f"{name}.safetensors"
         )

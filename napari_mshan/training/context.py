@@ -12,7 +12,7 @@ from napari_mshan.io.outputs import set_aside, write_outputs
 from napari_mshan.io.tables import table_bytes
 from napari_mshan.models.chunks import SAMPLED_FIELDS
 from napari_mshan.models.fusion import Branch
-from napari_mshan.models.linear import mean_spectra
+from napari_mshan.models.mean_spectrum import mean_spectra
 from napari_mshan.models.model import Model
 from napari_mshan.models.network import Network
 from napari_mshan.models.preprocessor import Preprocessor
@@ -43,11 +43,15 @@ class RunContext:
     @property
     def branches(self) -> set[Branch]:
         """Those that the run fits, the linear baselines among them."""
-        branches: set[Branch] = (
-            set() if isinstance(self.features, BagFeatures) else {"mean_spectrum"}
-        )
-        branches |= {"network"} if self.settings.recipe.spectral_encoder else set()
-        return branches | ({"shape", "mean_features"} if self.features else set())
+        modality, learnt = self.cohort.acquisition.modality, self.settings.recipe.spectral_encoder
+        wanted: dict[Branch, object] = {
+            "network": learnt,
+            "mean_spectrum": learnt and self.features and modality is Modality.SPECTRAL,
+            "shape": self.features,
+            "linear_spectrum": modality is not Modality.FEATURES,
+            "linear_features": self.features,
+        }
+        return {name for name, condition in wanted.items() if condition}
 
     def mean_spectrum(self, index: int) -> np.ndarray:
         """(band,). That of pictures is only a baseline, for which some of the fields will do."""

@@ -175,7 +175,7 @@ def _scored(builder: ModelBuilder, fitted: Fitted, held: np.ndarray) -> dict[str
         refusals.append(" ".join(reasons) or EXTREME * (not finite))
     explained: list[Scores] = []
     if fitted.network:
-        network = fitted._replace(shape=None, mean_spectrum=None, mean_features=None)
+        network = Fitted(fitted.network)
         validation = HeldOut(builder.val, builder.held_out(network, builder.val))
         model = model.calibrated(*calibrate(context, validation, [["network"]]))
         most = math.ceil(EXPLAINED_SLIDES / (context.fits - 1))

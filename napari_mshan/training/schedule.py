@@ -13,7 +13,10 @@ PLANNED_STEPS, FEWEST_EPOCHS, MOST_EPOCHS = 800, 24, 150
 TILE_BUDGET, TILE_EPOCHS = 1.8e11, (5, 40)
 """For an encoder of tiles: the work of a whole run, and its fewest and most epochs."""
 FIELD_BUDGET, FIELD_EPOCHS = 3e8, 10
-"""For an encoder of whole fields: the pixels of a whole run, and its fewest epochs."""
+"""For an encoder of whole fields beside a pretrained one: a run's pixels, and its fewest epochs.
+
+A spectral signature is found early. Later epochs go on shape, which the other reads better.
+"""
 FROZEN_STEPS, FROZEN_EPOCHS = 160, (4, 30)
 """An aggregator on frozen features starts from a linear probe, and would soon overfit."""
 TOLERANCE = 0.03
@@ -39,7 +42,7 @@ class Schedule:
     probe_labels: bool = False
     """Whether a spectral filter gives the first pseudo-labels, which are then right early."""
     pixels: float = 0
-    """For an encoder of whole fields: those in one epoch of all the run's fits."""
+    """For an encoder of whole fields: those in one epoch of all the fits, or 0 for no limit."""
     frozen: bool = False
 
     @property

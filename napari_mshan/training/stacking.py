@@ -83,8 +83,8 @@ def compare_branches(
         ),
         "shape": ("Shape alone", [names for names in sets if list(names) == ["shape"]]),
         "both": ("Both", [names for names in sets if {"network", "shape"} <= set(names)]),
-        "mean_spectrum": (f"Linear baseline: the mean {mean}", [["mean_spectrum"]]),
-        "mean_features": ("Linear baseline: the mean pretrained features", [["mean_features"]]),
+        "linear_spectrum": (f"Linear baseline: the mean {mean}", [["linear_spectrum"]]),
+        "linear_features": ("Linear baseline: the mean pretrained features", [["linear_features"]]),
     }
     table = []
     for key, (title, among) in rows.items():

@@ -96,12 +96,18 @@ def test_training_samples_a_large_scan_and_calibrates_on_all_of_it(
     study = prepare(table, resolve({"scan_tiles": 16}))
     assert [len(sample.fields) for sample in study.samples] == [4] * 6 + [13]
     whole = []
+    read = builder.read_spectra
     monkeypatch.setattr(
-        builder,
-        "score",
-        lambda slide, *rest, **keys: (
-            whole.append(len(slide.fields)) or diagnose(slide, *rest, **keys)
-        ),
+        builder, "read_spectra", lambda s, *rest: whole.append(len(s.fields)) or read(s, *rest)
     )
-    run = train(table, tmp_path / "run", arch="dsagl", epochs=1, width=4, binning=4, scan_tiles=16)
-    assert (whole, diagnose(large_scan, run).seen_in_training) == ([49], True)
+    run = train(
+        table,
+        tmp_path / "run",
+        arch="dsagl",
+        epochs=1,
+        encoder="spectral",
+        width=4,
+        binning=4,
+        scan_tiles=16,
+    )
+    assert (max(whole), diagnose(large_scan, run).seen_in_training) == (49, True)

@@ -45,14 +45,14 @@ def test_a_sweep_trains_every_variant_on_one_split_and_compares_them(
 
 
 def test_comparison_is_paired_and_refuses_other_test_slides(run, split_cohort, cohort, tmp_path):
-    weak = train(split_cohort, tmp_path / "weak", arch="maxpool", epochs=1)
+    weak = train(split_cohort, tmp_path / "weak", arch="maxpool", epochs=1, encoder="spectral")
     row = dict(zip(*compare([run, weak]).table[::2], strict=True))
     gap = np.subtract(
         *(trained.read_metrics()["figures"]["auc"]["value"] for trained in (weak, run))
     )
     assert row["AUC difference"].startswith(f"{gap:.3f}")
     with pytest.raises(InputError, match="test slides or labels differ"):
-        compare([run, train(cohort, tmp_path / "other", epochs=1)])
+        compare([run, train(cohort, tmp_path / "other", epochs=1, encoder="spectral")])
 
 
 def test_cohort_bands_find_the_signature_and_its_direction(run, cohort, tmp_path):

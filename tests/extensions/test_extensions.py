@@ -53,5 +53,7 @@ def test_a_new_domain_check_is_stored_and_leaves_old_models_alone(
     split_cohort, tumour, tmp_path, monkeypatch
 ):
     monkeypatch.setitem(CHECKS, "field count", FieldCountCheck)
-    assert diagnose(tumour, train(split_cohort, tmp_path, epochs=1)).reasons == ["Too many fields."]
+    assert diagnose(
+        tumour, train(split_cohort, tmp_path, epochs=1, encoder="spectral")
+    ).reasons == ["Too many fields."]
     assert diagnose(tumour, "mshan").call == "tumour"

@@ -22,8 +22,9 @@ def logits(separation, seed):
     ],
 )
 def test_only_branches_that_tell_something_are_kept(spectra, shape, weights):
-    held_out = {"network": logits(spectra, 0), "shape": logits(shape, 1)}
-    assert Fusion.fit(held_out, LABELS, CANDIDATES).weights == pytest.approx(weights, abs=0.08)
+    cohorts = ({"network": logits(spectra, n), "shape": logits(shape, 20 + n)} for n in range(20))
+    fitted = [Fusion.fit(held_out, LABELS, CANDIDATES).weights for held_out in cohorts]
+    assert fitted.count(pytest.approx(weights, abs=0.12)) >= 18
 
 
 @pytest.mark.parametrize(

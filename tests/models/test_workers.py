@@ -57,7 +57,9 @@ def test_training_recovers_from_a_full_gpu_with_the_same_steps(
     split_cohort, tmp_path, monkeypatch, fitting
 ):
     def losses(name):
-        run = train(split_cohort, tmp_path / name, epochs=2, prototypes=0, device="cpu")
+        run = train(
+            split_cohort, tmp_path / name, epochs=2, encoder="spectral", prototypes=0, device="cpu"
+        )
         return [float(row["val_loss"]) for row in read_table(run.history)]
 
     def cramped(aggregator, network, batch, loss=Aggregator.bag_loss):

@@ -20,7 +20,12 @@ from tests.making import SPLIT, invoke, pdf_text, rows_of, write_rows
 def confounded(split_cohort, tmp_path_factory):
     folder = tmp_path_factory.mktemp("confounded")
     rows = [[*row, f"day {n % 2}"] for n, row in enumerate(rows_of(split_cohort))]
-    return train(write_rows(folder / "t.csv", rows, (*SPLIT, "batch")), folder / "run", epochs=6)
+    return train(
+        write_rows(folder / "t.csv", rows, (*SPLIT, "batch")),
+        folder / "run",
+        epochs=6,
+        encoder="spectral",
+    )
 
 
 def test_a_warning_travels_in_the_model_file(confounded, run, cohort, tumour, tmp_path):
@@ -49,7 +54,7 @@ def test_a_confound_is_inherited_by_fine_tuning(confounded, split_cohort, tmp_pa
 def test_a_fold_s_model_has_its_cohort_s_warnings(cohort, tmp_path):
     rows = [[*row, f"day {n % 2}"] for n, row in enumerate(rows_of(cohort)[:16])]
     table = write_rows(tmp_path / "t.csv", rows, (*SPLIT[:3], "batch"))
-    run = train(table, tmp_path / "run", folds=2, epochs=1)
+    run = train(table, tmp_path / "run", folds=2, epochs=1, encoder="spectral")
     said = " ".join(load_model(run.fold_model("fold 2")).card.warnings)
     assert "follows the batch" in said
 
@@ -62,13 +67,20 @@ def test_a_model_at_chance_says_so_with_each_call(split_cohort, tumour, tmp_path
     rows = rows_of(split_cohort)
     for number, row in enumerate(rows):  # half of each class takes the other's label
         row[2] = ("normal", "tumour")[number // 2 % 2]
-    run = train(write_rows(tmp_path / "t.csv", rows, SPLIT), tmp_path / "run", epochs=12)
+    run = train(
+        write_rows(tmp_path / "t.csv", rows, SPLIT), tmp_path / "run", epochs=12, encoder="spectral"
+    )
     assert "no better than chance" in run.report.read_text("utf-8")
     assert "no better than chance" in " ".join(diagnose(tumour, run.model).notes)
 
 
 def test_a_model_that_was_never_validated_makes_no_call(cohort, tumour, tmp_path):
-    run = train(write_rows(tmp_path / "t.csv", rows_of(cohort)[:2]), tmp_path / "run", epochs=2)
+    run = train(
+        write_rows(tmp_path / "t.csv", rows_of(cohort)[:2]),
+        tmp_path / "run",
+        epochs=2,
+        encoder="spectral",
+    )
     for slide in (tumour, rows_of(cohort)[1][0]):
         result = diagnose(slide, run)
         assert (result.call, result.probabilities) == (None, None)
@@ -80,7 +92,9 @@ def test_a_model_that_was_never_validated_makes_no_call(cohort, tumour, tmp_path
 
 def test_validation_rows_of_one_class_do_not_leave_a_model_unvalidated(cohort, tmp_path):
     rows = [[*row, "train"] for row in rows_of(cohort)[:12]] + [[*rows_of(cohort)[12], "val"]]
-    run = train(write_rows(tmp_path / "t.csv", rows, SPLIT), tmp_path / "run", epochs=1)
+    run = train(
+        write_rows(tmp_path / "t.csv", rows, SPLIT), tmp_path / "run", epochs=1, encoder="spectral"
+    )
     assert load_model(run).card.validation["positives"] == 6
 
 
@@ -98,7 +112,7 @@ def test_what_three_patients_support_is_said_everywhere(run, split_cohort):
 def test_the_lamp_check_works_on_five_slides_a_class(run, tmp_path, tilt):
     table = Phantom(10, 2, (32, 32), 3, TissueModel(tumour_lamp_tilt=tilt)).write(tmp_path / "c")
     for scored in (
-        train(table, tmp_path / "run", epochs=1),
+        train(table, tmp_path / "run", epochs=1, encoder="spectral"),
         evaluate(run, table, out=tmp_path / "e"),
     ):
         assert ("glass and references" in str(scored.read_metrics()["warnings"])) == bool(tilt)
@@ -111,7 +125,9 @@ def test_disease_of_an_uncertain_type_is_still_disease(tmp_path):
         for i, (slide, patient, label) in enumerate(rows_of(table)):
             split = "train" if i < 14 else "val" if i < 18 else "test"
             rows.append([slide, f"{seed}{patient}", name if i % 2 else label, split])
-    run = train(write_rows(tmp_path / "t.csv", rows, SPLIT), tmp_path / "run", epochs=10)
+    run = train(
+        write_rows(tmp_path / "t.csv", rows, SPLIT), tmp_path / "run", epochs=10, encoder="spectral"
+    )
     assert "telling carcinoma from adenoma" in " ".join(load_model(run).card.warnings)
     assert "AUC for carcinoma against adenoma" in invoke("evaluate", run.folder).stdout
     called = [

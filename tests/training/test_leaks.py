@@ -61,7 +61,12 @@ def test_a_probable_copy_leaves_the_metrics_or_stays_with_its_original(
 ):
     rows = rows_of(split_cohort)[18:]
     rows[20][0] = str(sharing(rows[20][0], rows[1][0], tmp_path / "s", **MOVED[form]))
-    run = train(write_rows(tmp_path / "t.csv", rows, SPLIT), tmp_path / "given", epochs=1)
+    run = train(
+        write_rows(tmp_path / "t.csv", rows, SPLIT),
+        tmp_path / "given",
+        epochs=1,
+        encoder="spectral",
+    )
     assert rows[20][0] not in [row["slide"] for row in read_table(run.predictions)]
     assert "1 held-out slides are left out" in run.read_metrics()["warnings"][0]
     table = write_rows(tmp_path / "u.csv", [row[:3] for row in rows])
@@ -100,7 +105,9 @@ def test_blank_fields_raise_no_alarm(split_cohort, tmp_path):
                 field.wavelengths,
                 reflectance_scale_factor=10000,
             )
-    run = train(write_rows(tmp_path / "t.csv", rows, SPLIT), tmp_path / "run", epochs=1)
+    run = train(
+        write_rows(tmp_path / "t.csv", rows, SPLIT), tmp_path / "run", epochs=1, encoder="spectral"
+    )
     assert run.read_metrics()["figures"]["slides"] == 6
     assert [SEEN in diagnose(rows[n][0], run).notes for n in (0, -1)] == [True, False]
 

@@ -43,13 +43,15 @@ def test_kill_then_resume_gives_the_unbroken_model(run, split_cohort, tmp_path):
     assert out.model.read_bytes() == run.model.read_bytes()
 
 
-def test_stopping_at_every_stage_of_a_cross_validation(cohort, tmp_path):
+def test_stopping_at_every_stage_of_a_cross_validation(cohort, tmp_path, monkeypatch):
+    monkeypatch.setenv("MSHAN_CACHE", str(tmp_path / "cache"))
     options = {"epochs": 4, "folds": 2, "device": "cpu"}
     stops = [
         ("Sampling spectra", 3),
+        ("Encoding tiles", 0),
         ("Caching slides", 5),
         ("Training", 3),
-        ("Diagnosing fold 1", 2),
+        ("Scoring held-out slides", 2),
         ("Training", 6),
         ("Training", 11),
         ("Testing", 0),

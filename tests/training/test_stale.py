@@ -65,7 +65,7 @@ def test_a_sweep_goes_on_only_with_the_same_settings(study):
 def test_bands_follow_a_cohort_that_has_moved_but_not_other_tissue(cohort, tmp_path):
     first = shutil.copytree(cohort.parent, tmp_path / "first") / "cohort.csv"
     first.write_text("\n".join(first.read_text().splitlines()[:13]))
-    run = train(first, tmp_path / "run", epochs=1)
+    run = train(first, tmp_path / "run", epochs=1, encoder="spectral")
     moved = shutil.copytree(first.parent, tmp_path / "moved", copy_function=shutil.copy)
     assert invoke("bands", run.folder, "--cohort", moved).exit_code == 0
     np.memmap(moved / "slide003/field01.raw", "<u2", "r+")[1] += 1
@@ -103,7 +103,7 @@ def test_resuming_keeps_an_edited_history(study, tmp_path):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        train(study[0](), tmp_path, epochs=2, progress=stop)
+        train(study[0](), tmp_path, epochs=2, encoder="spectral", progress=stop)
     (tmp_path / "history.csv").write_text("my notes")
     assert "val_loss" in train(study[0](), tmp_path, resume=True).history.read_text()
     assert (tmp_path / "history.1.csv").read_text() == "my notes"

@@ -49,14 +49,14 @@ def test_same_seed_same_model_whatever_the_test_split_holds(run, split_cohort, t
 
 
 def test_few_validation_patients_mean_out_of_fold_cuts(cohort, tmp_path):
-    run = train(cohort, tmp_path / "run", epochs=2)
+    run = train(cohort, tmp_path / "run", epochs=2, encoder="spectral")
     held_out = [row for row in read_table(run.splits) if row["split"] != "test"]
     assert load_model(run).card.validation["slides"] == len(held_out)
     assert len({row["fit"] for row in read_table(run.history)}) == 4
 
 
 def test_cross_validation_predicts_each_slide_once(cohort, tmp_path):
-    run = train(cohort, tmp_path / "run", epochs=10, folds=3)
+    run = train(cohort, tmp_path / "run", epochs=10, encoder="spectral", folds=3)
     rows = read_table(run.predictions)
     assert sorted(row["slide"] for row in rows) == [f"slide{i:03}" for i in range(48)]
     assert len({(row["patient"], row["split"]) for row in rows}) == 24
@@ -81,7 +81,9 @@ def test_three_uneven_classes_of_ragged_slides(tmp_path):
                     "train" if i < 18 else "val" if i < 20 else "test",
                 ]
             )
-    run = train(write_rows(tmp_path / "t.csv", rows, SPLIT), tmp_path / "run", epochs=20)
+    run = train(
+        write_rows(tmp_path / "t.csv", rows, SPLIT), tmp_path / "run", epochs=20, encoder="spectral"
+    )
     assert auc_of(run) > 0.95
     assert diagnose(rows[-1][0], run).target == "=other"
     assert "<b>$" not in run.report.read_text("utf-8")
@@ -98,7 +100,12 @@ def test_oversized_slides_keep_their_nest(tmp_path, monkeypatch):
         [*row, "train" if i < 22 else "val" if i < 26 else "test"]
         for i, row in enumerate(rows_of(table))
     ]
-    assert auc_of(train(write_rows(table, rows, SPLIT), tmp_path / "run", epochs=15)) == 1
+    assert (
+        auc_of(
+            train(write_rows(table, rows, SPLIT), tmp_path / "run", epochs=15, encoder="spectral")
+        )
+        == 1
+    )
 
 
 def test_paper_preset_trains_on_every_band(split_cohort, tmp_path):

@@ -1,7 +1,8 @@
 """A linear probe of frozen features, which scores tiles from slide labels alone.
 
 It is a ridge regression. Its targets start as the slides' labels, and may then be refined into the
-posterior that a tile is positive. Cross-validation chooses the penalty and whether to refine.
+posterior that a tile is positive. Of the penalties and refinements, all
+that cross-validate within one standard error of the best are averaged.
 """
 
 from collections.abc import Sequence
@@ -30,6 +31,14 @@ class Probe(NamedTuple):
     projections: Tensor
     """(fold + 1, feature, K - 1 + COMPONENTS): fitted without each fold, and then on all."""
     offsets: Tensor
+
+
+class _Fit(NamedTuple):
+    auc: float
+    error: float
+    weights: Tensor
+    intercepts: Tensor
+    pooled: np.ndarray
 
 
 class _Tiles:
@@ -119,25 +128,35 @@ def fit_probe(
             scores = tiles.held_out(tiles.view_means, weights, intercepts)
             if number in (0, ROUNDS):
                 pooled = tiles.pooled(tiles.held_out(tiles.values[0], weights, intercepts))
-                fits.append((_smooth_auc(pooled, labels), weights, intercepts, pooled))
-    _, weights, intercepts, pooled = max(fits, key=lambda fit: fit[0])
+                spread = pooled[:, 1:].std() + 1e-9
+                scaled = (part / spread for part in (weights, intercepts, pooled))
+                fits.append(_Fit(*_smooth_auc(pooled, labels), *scaled))
+    best = max(fits, key=lambda fit: fit.auc)
+    good = [fit for fit in fits if fit.auc >= best.auc - best.error]
+    weights = torch.stack([fit.weights for fit in good]).mean(0)
+    intercepts = torch.stack([fit.intercepts for fit in good]).mean(0)
+    pooled = np.mean([fit.pooled for fit in good], axis=0)
 
-    spread = pooled[:, 1:].std() + 1e-9
-    (slope,), biases = fit_scaling(pooled[None] / spread, labels, least=0.01)
+    (slope,), biases = fit_scaling(pooled[None], labels, least=0.01)
     components = tiles.directions * COMPONENT_SCALE / (tiles.variances + 1).sqrt()
     components = F.pad(components, (0, COMPONENTS - components.shape[1]))
-    gain = float(slope / spread)
+    gain = float(slope)
     projections = torch.cat([gain * weights, components.expand(len(weights), -1, -1)], dim=2)
     projections *= tiles.scale[:, None]
     offsets = F.pad(gain * intercepts + torch.tensor(biases[1:]).float(), (0, COMPONENTS))
     return Probe(projections, offsets - tiles.centre @ projections)
 
 
-def _smooth_auc(scores: np.ndarray, labels: np.ndarray) -> float:
-    """The mean over pairs of classes. Unlike the AUC, it still ranks fits that separate them."""
-    areas = []
+def _smooth_auc(scores: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
+    """The mean over pairs of classes, and DeLong's standard error.
+
+    Unlike the AUC, it still ranks fits that separate the classes.
+    """
+    areas, variances = [], []
     for first, second in combinations(np.unique(labels), 2):
         margins = scores[:, second] - scores[:, first]
         gaps = margins[labels == second, None] - margins[labels == first]
-        areas.append(np.tanh(gaps / (2 * AUC_SOFTNESS * margins.std() + 1e-12)).mean())
-    return float(np.mean(areas))
+        wins = np.tanh(gaps / (2 * AUC_SOFTNESS * margins.std() + 1e-12))
+        areas.append(wins.mean())
+        variances.append(sum(wins.mean(1 - axis).var() / wins.shape[axis] for axis in (0, 1)))
+    return float(np.mean(areas)), float(np.sqrt(np.sum(variances)) / len(areas))
