@@ -12,6 +12,12 @@ SHAPE_CALL = (
     "This answer rests mostly on shape, which the model reads from three colours. Spectral "
     "attention therefore shows those colours' bands, and not a spectral signature."
 )
+OTHER_TISSUE = (
+    "This tissue is unlike any that the model was trained on. The organ, the magnification or the "
+    "encoder may differ."
+)
+HIDDEN = "A lesion could lie hidden in tissue that was not assessed."
+AT_EDGE = "The evidence lies at the edge of tissue that was not assessed."
 TOO_CLOSE = "The evidence is too close to the line between the classes."
 TYPE_UNCERTAIN = "Disease was found, but no one type is likely enough to be called."
 UNVALIDATED = (

@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 
 from napari_mshan import load_model, train
 from napari_mshan.phantom.cohort import Phantom
+from napari_mshan.training import builder, protocols
 from tests.bags import simulated_features, write_bag
 from tests.making import rows_of, write_rows
 from tests.scans import simulated_scan, write_scan
@@ -98,9 +99,10 @@ def scan_cohort(tmp_path_factory):
 @pytest.fixture(scope="session")
 def scan_run(scan_cohort):
     options = {"arch": "dsagl", "epochs": 24, "width": 4, "binning": 4, "learning_rate": 0.01}
-    return train(
-        scan_cohort, scan_cohort.with_name("run"), encoder="spectral", device="cpu", **options
-    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(protocols, "ENOUGH_VALIDATION_PATIENTS", 1)
+        run = scan_cohort.with_name("run")
+        return train(scan_cohort, run, encoder="spectral", device="cpu", **options)
 
 
 @pytest.fixture(scope="session")
@@ -124,3 +126,10 @@ def bag_cohort(tmp_path_factory):
 @pytest.fixture(scope="session")
 def bag_run(bag_cohort):
     return train(bag_cohort, bag_cohort.with_name("run"), device="cpu")
+
+
+@pytest.fixture
+def one_fit(monkeypatch):
+    """No inner folds and no degraded slides, for tests that are about neither."""
+    monkeypatch.setattr(protocols, "ENOUGH_VALIDATION_PATIENTS", 1)
+    monkeypatch.setattr(builder, "measure_range", lambda model, *_: model)

@@ -7,8 +7,17 @@ import pytest
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 LAYERS = (
-    *("errors", "progress",
-    "user_cache", "messages", "settings", "io", "spectra", "phantom", "runs"),
+    *(
+        "errors",
+        "progress",
+        "user_cache",
+        "messages",
+        "settings",
+        "io",
+        "spectra",
+        "phantom",
+        "runs",
+    ),
     *("models", "diagnosis", "evaluation", "training", "review", "viewer", "gui", "cli"),
 )
 

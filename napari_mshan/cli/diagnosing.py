@@ -41,6 +41,7 @@ def diagnose(
             "probabilities": None,
             "reasons": [],
             "shares": None,
+            "unassessed": None,
             "error": None,
         }
         try:
@@ -48,7 +49,8 @@ def diagnose(
             with reporting() as progress:
                 result = pipeline.diagnose(slide, loaded, device=place, progress=progress)
             record |= {
-                key: getattr(result, key) for key in ("call", "probabilities", "reasons", "notes")
+                key: getattr(result, key)
+                for key in ("call", "probabilities", "reasons", "unassessed", "notes")
             }
             record["shares"] = result.shares if result.valid else None
             if not as_json:

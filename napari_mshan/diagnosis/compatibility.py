@@ -1,5 +1,7 @@
 """Reasons for no call that a slide's headers already give."""
 
+from dataclasses import replace
+
 from napari_mshan.io.cube import Modality
 from napari_mshan.io.slide import Slide
 from napari_mshan.spectra.acquisition import Acquisition
@@ -13,7 +15,8 @@ def cannot_run(slide: Slide, acquisition: Acquisition) -> list[str]:
     for field in slide.kinds:
         if cause := acquisition.other_features(field):
             return [f"The slide does not suit the model: {cause}."]
-        if (cause := acquisition.bands.mismatch(field)) and field.modality != acquisition.modality:
+        cause = acquisition.bands.mismatch(replace(field, bad_bands=()))  # judged by their loss
+        if cause and field.modality != acquisition.modality:
             kind = "a colour scan" if slide.scan else is_a[field.modality]
             return [
                 f"The slide is {kind}, and the model was trained on {kinds[acquisition.modality]}."

@@ -1,11 +1,12 @@
 """What a diagnosis found, and how to say it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 from scipy.special import expit
 
+from napari_mshan.diagnosis.bad_bands import marked
 from napari_mshan.diagnosis.bands import BandExplainer
 from napari_mshan.diagnosis.hotspots import Hotspot, find_hotspots
 from napari_mshan.diagnosis.maps import FieldMaps
@@ -15,11 +16,12 @@ from napari_mshan.io.labels import finding_name, meaning
 from napari_mshan.io.slide import Slide
 from napari_mshan.messages import SEEN, SHAPE_CALL, percent
 from napari_mshan.models.colour_tiles import colour_weights
+from napari_mshan.models.devices import Budget, pick_device
 from napari_mshan.models.fusion import spectra_name
 from napari_mshan.models.model import Model
 from napari_mshan.spectra.display import within
 
-EXPLAINED_FIELDS = 64
+EXPLAINED_FIELDS, NOTED_SHARE = 64, 0.002
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,10 +47,19 @@ class Result:
     evidence_maps: FieldMaps | None = field(default=None, repr=False)
     shares: dict[str, float] | None = None
     """How much of the support for the answer came from 'spectra', and from 'shape'."""
+    unassessed: float = 0.0
+    """The share of the tissue, 0 to 1, that the model could not assess."""
+    unassessed_maps: FieldMaps | None = field(default=None, repr=False)
+    """The same share at each place."""
 
     @property
     def valid(self) -> bool:
         return self.probabilities is not None
+
+    @property
+    def mask(self) -> FieldMaps | None:
+        """The `unassessed_maps`, where they have something to show."""
+        return self.unassessed_maps if 0 < self.unassessed < 1 - 1e-9 else None
 
     @cached_property
     def band_attention(self) -> np.ndarray | None:
@@ -113,8 +124,9 @@ class Result:
 
     def _explainer(self, chosen: list[int]) -> BandExplainer:
         assert self.evidence_maps is not None
+        some = replace(self.slide, fields=[self.slide.fields[index] for index in chosen])
         return BandExplainer(
-            [self.slide.fields[index] for index in chosen],
+            marked(some, self.model, Budget.of(pick_device("cpu"))).fields,
             [self.evidence_maps.grids[index] for index in chosen],
             self.model,
             self.model.classes.index(self.target),
@@ -140,7 +152,17 @@ class Result:
         seen = [SEEN] * self.seen_in_training
         spectral = self.valid and card.acquisition.modality is Modality.SPECTRAL
         shape = [SHAPE_CALL] * (spectral and self.rests_on_shape)
-        return card.cautions + card.negative_cautions * negative + self.slide.notes + seen + shape
+        unassessed = [
+            f"{percent(self.unassessed).capitalize()} of the tissue could not be assessed."
+        ] * bool(self.mask and self.unassessed >= NOTED_SHARE)
+        return (
+            card.cautions
+            + card.negative_cautions * negative
+            + self.slide.notes
+            + seen
+            + shape
+            + unassessed
+        )
 
     @property
     def positive(self) -> bool:

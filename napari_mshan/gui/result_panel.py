@@ -79,6 +79,8 @@ class ResultPanel(Panel):
         self.ranking_title.say(f"{kind}, most suspicious first{shown}{mark}")
         for index in result.ranking[:MOST_RANKED]:
             probability = f":  {percent(expit(result.field_scores[index]))}" * result.valid
+            if result.unassessed_maps and result.unassessed_maps.grids[index].values.min() == 1:
+                probability = ":  not assessed"
             self.ranking.addItem(result.slide.fields[index].name + probability)
         if result.slide.scan or result.band_attention is None:
             return

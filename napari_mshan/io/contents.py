@@ -27,7 +27,8 @@ MOST_FOLDERS = 20_000
 SPECIM_FOLDERS = ("capture", "results", "metadata")
 
 MAPS = "maps.ome.tif"
-OUTPUT_FOLDERS = (("run.json", "splits.csv"), (MAPS,))
+EXPORTED = (MAPS, "picture.ome.tif", "unassessed.ome.tif")
+OUTPUT_FOLDERS = (("run.json", "splits.csv"), (MAPS,), EXPORTED[-1:])
 """The files that mark a folder as a run, and as a slide's results."""
 
 LeftOut = dict[Path, str]
@@ -129,7 +130,7 @@ def _is_clutter(path: Path) -> bool:
         path.is_dir()
         and any(all((path / name).exists() for name in names) for names in OUTPUT_FOLDERS)
         and not any(
-            file.suffix.lower() in (".hdr", *ARRAYS) and file.name != MAPS
+            file.suffix.lower() in (".hdr", *ARRAYS) and file.name not in EXPORTED
             for file in path.iterdir()
         )
     )

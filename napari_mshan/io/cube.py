@@ -8,10 +8,13 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
 from napari_mshan.errors import naming_errors
+
+T = TypeVar("T")
 
 MAX_BANDS = 4096
 PICTURE_BANDS = 4
@@ -93,6 +96,16 @@ class Cube:
             order = np.argsort(self.wavelengths, kind="stable")
         return order[~np.isin(order, self.bad_bands)]
 
+    @cached_property
+    def unusable(self) -> tuple[int, ...]:
+        """The bands that are marked bad, or that are constant or missing while others vary."""
+        if self.modality is not Modality.SPECTRAL or self.shape[0] <= PICTURE_BANDS:
+            return self.bad_bands
+        values = self.sample()
+        dead = ~(np.fmin.reduce(values, axis=1) < np.fmax.reduce(values, axis=1))
+        dead[list(self.bad_bands)] = True
+        return self.bad_bands if (~dead).sum() < 2 else tuple(np.flatnonzero(dead).tolist())
+
     def lattice(self, rows: int = 8, columns: int = 32) -> tuple[slice, slice]:
         """Index (y, x) of about `rows` by `columns` evenly spread pixels."""
         down, across = max(1, self.shape[1] // rows), max(1, self.shape[2] // columns)
@@ -120,6 +133,6 @@ class Cube:
         return hashlib.blake2b(values.tobytes(), digest_size=8).hexdigest()
 
 
-def spread(fields: Sequence[Cube], most: int) -> Sequence[Cube]:
+def spread(fields: Sequence[T], most: int) -> Sequence[T]:
     """At most so many of the fields, evenly spread."""
     return fields[:: max(1, -(-len(fields) // most))]

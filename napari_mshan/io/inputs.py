@@ -13,6 +13,9 @@ from napari_mshan.io.slide import Slide, file_versions, open_slide
 from napari_mshan.io.tiles import ScanTiles
 from napari_mshan.messages import listed
 
+RESULT_FORMAT = 2
+"""Rises when a stored result lacks something that a new one has."""
+
 Inputs = dict[str, str]
 """A digest or a value for each input, under a name that a message can show."""
 
@@ -69,7 +72,7 @@ def slide_key(slide: Slide) -> str:
 
 def result_key(slide: Slide, cautions: Sequence[str]) -> str:
     """With a model's checksum, this identifies a result and its notes."""
-    return _digest((slide_key(slide), list(cautions), version("napari-mshan")))
+    return _digest((slide_key(slide), list(cautions), version("napari-mshan"), RESULT_FORMAT))
 
 
 def changes(

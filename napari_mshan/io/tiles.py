@@ -14,7 +14,7 @@ from napari_mshan.io.scan import Scan
 TILE, RESOLUTION = 224, 0.5
 """Pixels a side, and the default micrometres a pixel: a 20× objective's."""
 MAX_TILES = 500_000
-TISSUE_SHARE = 0.2
+TISSUE_SHARE, BLACK = 0.2, 90
 STAIN_DENSITY, STAIN_HUE = 0.07, 0.035
 """Tissue absorbs this much more than glass in one colour, and this much less in another."""
 
@@ -33,10 +33,17 @@ class ScanTiles(Sequence[Cube]):
 
     @classmethod
     def find(cls, scan: Scan, resolution: float) -> "ScanTiles":
+        from scipy.ndimage import binary_dilation
+
         span = max(1, round(TILE * resolution / scan.pixel_size))
         if math.prod(scan.shape) / span**2 > 20 * MAX_TILES:
             raise InputError(f"{scan.path}: at {resolution:g} µm a pixel it has too many tiles")
-        places = np.argwhere(_shares(stained(scan.overview), scan, span) >= TISSUE_SHARE)
+        tissue, black = stained(scan.overview), scan.overview.max(axis=2) < BLACK
+        kept = _shares(tissue, scan, span) >= TISSUE_SHARE
+        if black.any():  # ink that touches the tissue may lie on more of it
+            either = _shares(tissue | black, scan, span) >= TISSUE_SHARE
+            kept |= either & binary_dilation(kept, np.ones((3, 3), bool))
+        places = np.argwhere(kept)
         if not len(places):
             raise InputError(f"{scan.path}: no stained tissue was found in this scan")
         if len(places) > MAX_TILES:

@@ -1,12 +1,16 @@
 """Correcting, in place, the artefacts of the camera and the glass."""
 
+import numpy as np
 import torch
+from scipy import ndimage
 from torch import Tensor
-from torch.nn import functional as F
+
+LONGEST_GAP = 3
+"""Bands. A longer run could hold a whole absorption peak."""
 
 
 def fill_missing(pixels: Tensor) -> None:
-    """Fill missing bands of (..., band) from their neighbours; a mostly missing pixel is NaN."""
+    """Fill missing bands of (..., band) from their neighbours; a pixel with too few is NaN."""
     affected = ~pixels.sum(dim=-1).isfinite()
     spectra = pixels[affected]
     known, count = spectra.isfinite(), spectra.shape[1]
@@ -20,13 +24,22 @@ def fill_missing(pixels: Tensor) -> None:
     low, high = (spectra.gather(1, side.clamp(0, count - 1)) for side in (before, after))
     filled = torch.lerp(low, high, ((index - before) / (after - before).clamp(min=1)).clamp(0, 1))
     filled[known.sum(dim=1) * 2 < count] = torch.nan
+    filled[(after - before).amax(dim=1) > LONGEST_GAP + 1] = torch.nan
     pixels[affected] = filled
 
 
-def remove_dust(components: Tensor, absorbance: Tensor, limit: float) -> None:
-    """Dust, and its half-covered rim, count as average tissue. `absorbance` is (F, y, x)."""
-    if (opaque := absorbance > limit).any():
-        components[F.max_pool2d(opaque.float(), 3, 1, 1) > 0] = 0
+def inpaint(components: Tensor, holes: Tensor) -> None:
+    """Mirror each field's other pixels into its holes, (F, y, x), which leaves no edge."""
+    for index in holes.flatten(1).any(dim=1).nonzero()[:, 0].tolist():
+        hole = holes[index].cpu().numpy()
+        if hole.all():
+            components[index] = 0
+            continue
+        places = np.array(hole.nonzero())
+        nearest = ndimage.distance_transform_edt(hole, None, False, True)[:, *places]
+        mirrored = np.clip(2 * nearest - places, 0, np.array(hole.shape)[:, None] - 1)
+        sources = np.where(hole[*mirrored], nearest, mirrored)
+        components[index, *places] = components[index, *sources]
 
 
 def ripple(resampler: Tensor, noise: Tensor) -> Tensor:
@@ -39,10 +52,11 @@ def ripple(resampler: Tensor, noise: Tensor) -> Tensor:
     return weights
 
 
-def repair_hot_pixels(components: Tensor, ripples: Tensor, deviations: float) -> None:
+def repair_hot_pixels(components: Tensor, ripples: Tensor, deviations: float) -> Tensor:
     """Give a pixel that is hot or dead in one band the mean of its unaffected neighbours.
 
-    Whitening amplifies such a pixel beyond any nest. `ripples` is (F, y, x).
+    Whitening amplifies such a pixel beyond any nest. `ripples` is (F, y, x), and so is the mask
+    of those pixels, which is returned.
     """
     sample = ripples.flatten(1)[:, :: max(1, ripples[0].numel() // 2000) | 1]
     centre = sample.nanmedian(dim=1, keepdim=True).values
@@ -51,7 +65,7 @@ def repair_hot_pixels(components: Tensor, ripples: Tensor, deviations: float) ->
         ..., None
     ]
     if not spiked.any():
-        return
+        return spiked
     field, y, x = (index[:, None] for index in spiked.nonzero(as_tuple=True))
     around = torch.arange(9, device=spiked.device)
     near = (
@@ -62,3 +76,4 @@ def repair_hot_pixels(components: Tensor, ripples: Tensor, deviations: float) ->
     # Where every neighbour is affected, the ripple is the tissue's own.
     weights = (~spiked[near]).float() + 1e-6 * (around == 4)
     components[spiked] = (components[near] * weights[..., None]).sum(1) / weights.sum(1, True)
+    return spiked

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 from pydantic import BaseModel
-from scipy.special import log_softmax, softmax
+from scipy.special import log_softmax, logit, logsumexp, softmax
 
 from napari_mshan.messages import TOO_CLOSE, TYPE_UNCERTAIN
 
 CLOSE = (0.4, 0.6)
 """A slide whose probability of not being normal lies in this range is always a close case."""
+GUMBEL_SCALE = 6**0.5 / np.pi
+"""Over the standard deviation."""
 
 
 class Calibrator(BaseModel, frozen=True):
@@ -21,12 +23,32 @@ class Calibrator(BaseModel, frozen=True):
     positive_from: float = CLOSE[1]
     sensitivity: float = 0.0
     """The sensitivity that the held-out slides support for the negative threshold."""
+    area: float | None = None
+    """The pixels in the larger of the held-out normal slides."""
+    normal_mean: float = 0.0
+    normal_deviation: float = 0.0
+    """Of those slides' calibrated log-odds."""
 
     def calibrated(self, logits: np.ndarray) -> np.ndarray:
         return self.slope * logits + np.array(self.biases)
 
-    def probabilities(self, logits: np.ndarray) -> np.ndarray:
-        return softmax(self.calibrated(logits.astype(np.float64)), axis=-1)
+    def probabilities(self, logits: np.ndarray, area: float = 0) -> np.ndarray:
+        """For a slide of a larger `area` than was held out, odds above even are discounted."""
+        calibrated = self.calibrated(logits.astype(np.float64))
+        calibrated[..., 0] += np.clip(_log_odds(calibrated), 0, self._allowance(area))
+        return softmax(calibrated, axis=-1)
+
+    def _allowance(self, area: float) -> float:
+        """How far chance alone would take a large normal slide past the positive threshold.
+
+        A slide's score is that of its worst part, so it follows a Gumbel distribution, which rises
+        by its scale with each e-fold of area.
+        """
+        if not self.area or area <= self.area:
+            return 0.0
+        growth = GUMBEL_SCALE * self.normal_deviation * np.log(area / self.area)
+        room = logit(self.positive_from) - (self.normal_mean + 3 * self.normal_deviation)
+        return float(max(0, growth - max(0, room)))
 
     def call(self, probabilities: np.ndarray) -> int | None:
         """The class to call, or None for a close case."""
@@ -47,13 +69,27 @@ class Calibrator(BaseModel, frozen=True):
 
     @classmethod
     def fit(
-        cls, logits: np.ndarray, labels: np.ndarray, patients: Sequence[str], sensitivity: float
+        cls,
+        logits: np.ndarray,
+        labels: np.ndarray,
+        patients: Sequence[str],
+        sensitivity: float,
+        areas: np.ndarray | None = None,
     ) -> "Calibrator":
         """Fit on held-out logits, (slide, class)."""
         if len(set(labels > 0)) < 2:
             return cls(biases=[0.0] * logits.shape[1])
         (slope,), biases = fit_scaling(logits[None], labels, least=0.01)
         fitted = cls(slope=slope, biases=biases.tolist())
+        if areas is not None:
+            normal = _log_odds(fitted.calibrated(logits[labels == 0]))
+            fitted = cls(
+                slope=slope,
+                biases=biases.tolist(),
+                area=np.quantile(areas[labels == 0], 0.9),
+                normal_mean=normal.mean(),
+                normal_deviation=normal.std(),
+            )
         probabilities = 1 - fitted.probabilities(logits[labels > 0])[:, 0]
         _, owner, slides = np.unique(
             np.array(patients)[labels > 0], return_inverse=True, return_counts=True
@@ -65,6 +101,11 @@ class Calibrator(BaseModel, frozen=True):
         threshold = min(CLOSE[0], float(probabilities[order[rank]]))
         attained = max(0.0, 1 - float(missed[(probabilities < threshold).sum()]))
         return fitted.model_copy(update={"negative_below": threshold, "sensitivity": attained})
+
+
+def _log_odds(logits: np.ndarray) -> np.ndarray:
+    """Of not being normal."""
+    return logsumexp(logits[..., 1:], axis=-1) - logits[..., 0]
 
 
 def fit_scaling(

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from napari_mshan.io.cube import Cube
 from napari_mshan.models.encoder import tile_starts
@@ -19,6 +20,7 @@ from napari_mshan.spectra.resampling import Bands
 COLOURS = ((600, 660), (520, 570), (440, 490))
 """Nanometres: the red, green and blue of a colour camera."""
 LARGEST_TILE = 224
+SPOILT_SHARE = 0.1
 
 
 class Strip(NamedTuple):
@@ -43,6 +45,11 @@ def colour_weights(bands: Bands) -> np.ndarray:
         thirds = np.arange(3 * bands.count).reshape(3, -1)[::-1] // 3
         chosen = np.array([np.isin(np.arange(bands.count), third) for third in thirds])
     return chosen / chosen.sum(axis=1, keepdims=True)
+
+
+def spoilt_tiles(regions: Tensor, grid: tuple[int, int]) -> Tensor:
+    """(tile,): which of a field's tiles are left out, given the share of each cell with a fault."""
+    return F.adaptive_avg_pool2d(regions[None].float(), grid).flatten() > SPOILT_SHARE
 
 
 class ColourTiles:

@@ -39,6 +39,6 @@ def standard_normal_variate(spectra: np.ndarray) -> np.ndarray:
 
 
 def mean_spectra(fields: Sequence[Cube], reader: Preprocessor) -> np.ndarray:
-    """(field, band): the mean absorbance of evenly spread pixels."""
-    means = [reader.sample(batch).nanmean(1) for batch in field_batches(fields, reader)]
+    """(field, band): the mean absorbance of evenly spread pixels; NaN if none is readable."""
+    means = [reader.readable_sample(batch).nanmean(1) for batch in field_batches(fields, reader)]
     return torch.cat(means).double().numpy()

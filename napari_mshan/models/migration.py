@@ -32,11 +32,15 @@ MODEL_WARNINGS = re.compile(
     r"The label (follows|can be told)|The model gives|.*chance.*AUC 0\.[0-6]"
 )
 """Those of a run that are about its model, and not about the size of its test split."""
+FOREIGN_DISTANCE = 25.0
+USUAL_RANGE = {"blurred": 4.0, "thin": 0.4, "noisy": 1.4}
+"""Format 1 measured no pixel limits and no operating range. These are relative to its domain."""
 
 
 def card_from_format_1(card: dict[str, Any], path: Path) -> dict[str, Any]:
     optics, limits, positives = card["optics"], card["limits"], card["validation"]["positives"]
     picture = optics["band_count"] <= 4 and optics["wavelengths"] is None
+    cube = optics["band_count"] >= 5 and optics["quantity"] == "transmittance"
     rank = max(1, int((1 - card["settings"]["sensitivity"]) * (positives + 1) + 1e-9))
     return card | {
         "format_version": 2,
@@ -53,6 +57,14 @@ def card_from_format_1(card: dict[str, Any], path: Path) -> dict[str, Any]:
             "saturation": {"saturated": limits["saturated"]},
             "distance": {key: limits[key] for key in ("distance", "offset")}
             | {"foreign_tiles": 0.05},
+            "range": USUAL_RANGE if cube else {},
+        },
+        "pixel_limits": {
+            "region": FOREIGN_DISTANCE,
+            "pixel": 2 * FOREIGN_DISTANCE,
+            "opaque": 2.5 if cube else None,
+            "saturation": limits["saturated"] <= 0.05,
+            "mirror_dust": False,
         },
         "decision": card["decision"] | {"sensitivity": max(0, 1 - rank / (positives + 1))},
         "warnings": _warnings(card, path),

@@ -1,7 +1,7 @@
 """A trained model, and its one safetensors file."""
 
 import hashlib
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -13,6 +13,7 @@ from pydantic import BaseModel, Field, PlainSerializer, PlainValidator
 from safetensors import SafetensorError
 
 from napari_mshan.errors import InputError, naming_errors
+from napari_mshan.io.cube import Modality
 from napari_mshan.io.hashing import BYTES, near_pairs
 from napari_mshan.io.landmarks import LANDMARK, overlapping
 from napari_mshan.io.slide import Slide
@@ -22,11 +23,13 @@ from napari_mshan.models import tensor_files
 from napari_mshan.models.calibrator import Calibrator
 from napari_mshan.models.colour_tiles import ColourTiles
 from napari_mshan.models.devices import CPU_VALUES
+from napari_mshan.models.feature_domain import FeatureDomain
 from napari_mshan.models.fusion import Fusion
 from napari_mshan.models.mean_spectrum import KernelModel
 from napari_mshan.models.migration import card_from_format_1, weights_from_format_1
 from napari_mshan.models.network import Network
 from napari_mshan.models.preprocessor import Preprocessor
+from napari_mshan.models.screen import PixelLimits
 from napari_mshan.models.shape import EncoderCard, ShapeBranch
 from napari_mshan.models.tensor_files import Tensors
 from napari_mshan.runs import BUNDLED, Run
@@ -56,6 +59,11 @@ class ModelCard(BaseModel, frozen=True, populate_by_name=True):
     """The normal class first."""
     acquisition: Acquisition = Field(alias="optics")
     limits: Limits
+    pixel_limits: PixelLimits
+    band_loss: float = 0.15
+    """The most that unusable bands may take from any of the model's inputs."""
+    lesion_area: float = 200.0
+    """Pixels: that of the smallest lesions that it was seen to find."""
     pretrained: EncoderCard | None = None
     fusion: Fusion = Fusion()
     calibrator: Calibrator = Field(alias="decision")
@@ -100,6 +108,7 @@ class Model:
     landmarks: np.ndarray = field(default_factory=NO_LANDMARKS.copy, repr=False)
     shape: ShapeBranch | None = None
     mean_spectrum: KernelModel | None = None
+    feature_domain: FeatureDomain | None = field(default=None, repr=False)
 
     @property
     def classes(self) -> list[str]:
@@ -137,14 +146,18 @@ class Model:
         )
 
     def calibrated(self, fusion: Fusion, calibrator: Calibrator, **card: Any) -> "Model":
-        """The model without the branches that the fusion leaves out."""
+        """The model without the branches that the fusion leaves out.
+
+        A model of pictures keeps its pretrained encoder, since colour cannot tell another organ.
+        """
         dropped: dict[str, Any] = {
             name: None
             for name in ("network", "mean_spectrum", "shape")
             if name not in fusion.weights
         }
         card |= {"fusion": fusion, "calibrator": calibrator}
-        card |= {"pretrained": None} if "shape" in dropped else {}
+        if "shape" in dropped and self.card.acquisition.modality is not Modality.PICTURE:
+            card["pretrained"] = dropped["feature_domain"] = None
         return replace(self, card=self.card.model_copy(update=card), file_checksum="", **dropped)
 
     def preprocessor(
@@ -152,7 +165,14 @@ class Model:
     ) -> Preprocessor:
         """Without a `basis`, it reads absorbance."""
         card = self.card
-        return Preprocessor(card.acquisition, card.settings.preprocessing, basis, strip_values)
+        return Preprocessor(
+            card.acquisition,
+            card.settings.preprocessing,
+            basis,
+            strip_values,
+            self.domain if self.domain.whitening.size else None,
+            card.pixel_limits,
+        )
 
     def has_seen(self, slide: Slide) -> bool:
         """Whether the model was trained on the slide, or on any of its fields but blank ones."""
@@ -161,17 +181,15 @@ class Model:
         if all(same) or not (any(same) or len(self.hashes)):
             return all(same)
         slide = slide.at(self.card.acquisition.pixel_size)
-        fields, hashes = slide.hashes
-        if not slide.scan and any(same[index] for index in fields):
+        hashed, hashes = slide.hashes
+        if not slide.scan and any(same[index] for index in hashed):
             return True
         if len(near_pairs(hashes, self.hashes)):
             return True
         return bool(len(self.landmarks) and overlapping(slide.landmarks, self.landmarks))
 
-    def with_warnings(self, warnings: list[str]) -> "Model":
-        return replace(
-            self, card=self.card.model_copy(update={"warnings": warnings}), file_checksum=""
-        )
+    def with_card(self, **changes: Any) -> "Model":
+        return replace(self, card=self.card.model_copy(update=changes), file_checksum="")
 
     @cached_property
     def checksum(self) -> str:
@@ -189,9 +207,11 @@ class Model:
             for key, value in module.state_dict().items()
         }
         arrays = {"training.hashes": self.hashes, "training.landmarks": self.landmarks.view("u1")}
-        for part in ("basis", "domain", "mean_spectrum"):
+        for part in ("basis", "domain", "mean_spectrum", "feature_domain"):
             if component := getattr(self, part):
-                arrays |= {f"{part}.{key}": value for key, value in vars(component).items()}
+                arrays |= {
+                    f"{part}.{f.name}": getattr(component, f.name) for f in fields(component)
+                }
         tensors |= {key: torch.tensor(np.ascontiguousarray(value)) for key, value in arrays.items()}
         return tensor_files.to_bytes(tensors, self.card.model_dump(by_alias=True))
 
@@ -279,6 +299,7 @@ def _assemble(card: ModelCard, tensors: Tensors, weights: Tensors, name: str) ->
             shape = ShapeBranch(card.settings, len(tensors["shape.projection"]), len(card.classes))
             shape.eval().load_state_dict(_under("shape.", tensors))
     kernel = KernelModel(**arrays("mean_spectrum")) if "mean_spectrum" in kept else None
+    features = FeatureDomain(**arrays("feature_domain")) if shape or card.pretrained else None
     hashes = np.asarray(tensors.get("training.hashes", NO_HASHES), np.uint8).reshape(-1, BYTES)
     landmarks = np.asarray(tensors.get("training.landmarks", []), np.uint8).view(LANDMARK)
-    return Model(card, basis, domain, network, name, "", hashes, landmarks, shape, kernel)
+    return Model(card, basis, domain, network, name, "", hashes, landmarks, shape, kernel, features)

@@ -25,7 +25,7 @@ from napari_mshan.spectra.lazy_image import every
 if TYPE_CHECKING:
     from napari_mshan.diagnosis.result import Result
 
-FILES = ("outlines.geojson", "maps.ome.tif", "picture.ome.tif", "report.pdf")
+FILES = ("outlines.geojson", "maps.ome.tif", "picture.ome.tif", "unassessed.ome.tif", "report.pdf")
 
 
 def export_slide(
@@ -41,7 +41,7 @@ def export_slide(
     check_outputs(out, names)
     # A heatmap left from another model would read as this one's finding, so it is removed.
     maps = _maps(slide, result) if result and result.valid else [None] * 3
-    contents = [*maps, pdf_report(slide, result, signoffs)]
+    contents = [*maps, _mask(slide, result), pdf_report(slide, result, signoffs)]
     if has_changed(slide):
         raise InputError(f"{slide.path}: its files have changed since it was opened; open it again")
     write_outputs(out, dict(zip(names, contents, strict=True)))
@@ -59,6 +59,14 @@ def _maps(slide: Slide, result: Result) -> list[bytes]:
         _ome_tiff(np.stack(list(map(np.asarray, planes))), step, result, channels),
         _ome_tiff(np.asarray(Display(slide).rgb()[thinned]), step, result, {"axes": "YXS"}),
     ]
+
+
+def _mask(slide: Slide, result: Result | None) -> bytes | None:
+    if not (result and result.mask):
+        return None
+    step = slide.scan.overview_step if slide.scan else 1
+    shares = np.asarray(result.mask.image[every(step), every(step)])
+    return _ome_tiff(shares, step, result, {"axes": "YX", "Channel": {"Name": ["unassessed"]}})
 
 
 def geojson(result: Result) -> dict[str, Any]:

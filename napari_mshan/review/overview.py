@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 
 from napari_mshan.diagnosis.hotspots import Hotspot
 from napari_mshan.evaluation.plots import to_bytes
@@ -32,13 +33,25 @@ EVIDENCE_COLOURS = (
     (0.8, 0, 0.1, 1),
 )
 """Evidence against is clear, so that a normal slide is quiet."""
+UNASSESSED_COLOURS = ((0, 0.6, 0.9, 0), (0, 0.6, 0.9, 1))
 
 
 def draw_overview(axes: Axes, slide: Slide, rgb: LazyImage, result: Result | None) -> None:
-    """A result outside the model's domain gets no overlay."""
+    """A result outside the model's domain gets no evidence."""
     height, width = slide.shape
     axes.imshow(shrunk(rgb, LONGEST_SIDE), extent=(0, width, height, 0))
     axes.set_axis_off()
+    if result and result.mask:
+        axes.imshow(
+            shrunk(result.mask.image, LONGEST_SIDE),
+            cmap=LinearSegmentedColormap.from_list("unassessed", UNASSESSED_COLOURS),
+            clim=(0, 1.5),
+            extent=(0, width, height, 0),
+        )
+        key = Patch(color=UNASSESSED_COLOURS[1], label="Unassessed")
+        axes.legend(
+            handles=[key], loc="upper left", bbox_to_anchor=(0, 0), fontsize=8, frameon=False
+        )
     if result and result.valid and result.evidence_maps:
         shown = axes.imshow(
             shrunk(result.evidence_maps.image, LONGEST_SIDE),

@@ -6,13 +6,13 @@ import zlib
 import numpy as np
 from safetensors.numpy import load, save
 
-from napari_mshan.diagnosis.pipeline import field_maps
+from napari_mshan.diagnosis.reading import field_maps
 from napari_mshan.diagnosis.result import Result
 from napari_mshan.io.slide import Slide
 from napari_mshan.models.model import Model
 
-PLAIN = ("target", "call", "probabilities", "reasons", "shares")
-MAPS = ("attention_maps", "evidence_maps")
+PLAIN = ("target", "call", "probabilities", "reasons", "shares", "unassessed")
+MAPS = ("attention_maps", "evidence_maps", "unassessed_maps")
 
 
 def pack(result: Result) -> bytes:

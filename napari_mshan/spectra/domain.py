@@ -2,13 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-
-from napari_mshan.errors import InputError
-from napari_mshan.io.cube import Cube
-from napari_mshan.spectra.quality import saturated_share
 
 SPREAD_DIRECTIONS = 3
 
@@ -19,6 +16,7 @@ class FieldStatistics(NamedTuple):
     saturated: float
     median: np.ndarray
     """The whitened median spectrum."""
+    conditions: list[float]
 
 
 class SlideStatistics(NamedTuple):
@@ -32,11 +30,15 @@ class SlideStatistics(NamedTuple):
     """Per field, the share of clipped pixels."""
     offset: float
     """The Mahalanobis distance of the slide's median spectrum."""
+    conditions: Sequence[Sequence[float]] = ()
+    """Per field, its focus, thickness, lamp and noise; NaN where they cannot be told."""
 
     @classmethod
     def of(cls, fields: Sequence[FieldStatistics]) -> "SlideStatistics":
-        distances, spreads, saturated, medians = map(list, zip(*fields, strict=True))
-        return cls(distances, spreads, saturated, float(np.linalg.norm(np.median(medians, axis=0))))
+        distances, spreads, saturated, medians, conditions = map(list, zip(*fields, strict=True))
+        known = [median for median in medians if np.isfinite(median[0])]
+        offset = float(np.linalg.norm(np.median(known, axis=0))) if known else 0.0
+        return cls(distances, spreads, saturated, offset, conditions)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,17 +48,24 @@ class Domain:
     centre: np.ndarray
     whitening: np.ndarray
 
+    @cached_property
+    def precision(self) -> np.ndarray:
+        return self.whitening @ self.whitening.T
 
-def measure_fields(fields: Sequence[Cube], white: np.ndarray) -> list[FieldStatistics]:
-    """From samples of their whitened absorbance, (field, pixel, direction), NaN where missing."""
-    known = np.isfinite(white[..., 0])
-    for index in np.flatnonzero(~known.all(axis=1)).tolist():
-        if not known[index].any():
-            raise InputError(
-                f"{fields[index].path}: its values are missing (NaN or the ignore value)"
-            )
-        white[index] = np.resize(white[index, known[index]], white.shape[1:])
-    distances = np.median(np.linalg.norm(white, axis=2), axis=1)
-    spreads = np.sqrt(white[..., :SPREAD_DIRECTIONS].var(axis=1).mean(axis=1))
-    saturated, medians = map(saturated_share, fields), np.median(white, axis=1)
-    return list(map(FieldStatistics, distances.tolist(), spreads.tolist(), saturated, medians))
+    @cached_property
+    def covariance(self) -> np.ndarray:
+        return np.linalg.inv(self.precision)
+
+    def imputer(self, missing: np.ndarray) -> np.ndarray:
+        """(band, band): from a centred spectrum to itself, with the `missing` bands predicted."""
+        matrix, precision = np.diag(1.0 - missing), self.precision[missing]
+        matrix[np.ix_(~missing, missing)] = -np.linalg.solve(
+            precision[:, missing], precision[:, ~missing]
+        ).T
+        return matrix
+
+    def lost_variance(self, channels: np.ndarray, missing: np.ndarray) -> np.ndarray:
+        """Of each of (band, channel), the share of variance that only the `missing` bands tell."""
+        lost = np.linalg.solve(self.precision[np.ix_(missing, missing)], channels[missing])
+        whole = (channels * (self.covariance @ channels)).sum(axis=0)
+        return (channels[missing] * lost).sum(axis=0) / (whole + 1e-30)

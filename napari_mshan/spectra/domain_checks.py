@@ -11,6 +11,7 @@ from napari_mshan.io.cube import Modality
 from napari_mshan.io.slide import Slide
 from napari_mshan.messages import listed
 from napari_mshan.spectra.domain import SlideStatistics
+from napari_mshan.spectra.operating_range import DEGRADATIONS, severities, severity, usual_limit
 
 Limits = dict[str, dict[str, float]]
 """Each check's fitted values, by its name."""
@@ -84,22 +85,39 @@ class DistanceCheck(DomainCheck, frozen=True):
         if len(foreign) <= allowed and statistics.offset <= self.offset:
             return None
         some = allowed < len(foreign) < len(slide.fields)
-        if slide.modality is Modality.FEATURES:
-            return (
-                "The features of this slide are unlike any that the model was trained on. The "
-                "tissue, the encoder or the magnification may differ."
+        return unlike(slide, foreign * some)
+
+
+class RangeCheck(DomainCheck, frozen=True, extra="allow"):
+    """The operating range: a limit for each of the `DEGRADATIONS`.
+
+    It starts as the range of the known slides, and training widens it as far as the answers hold.
+    """
+
+    @classmethod
+    def fit(cls, slides: Sequence[Slide], statistics: Sequence[SlideStatistics]) -> Self:
+        limits = {}
+        for name, degradation in DEGRADATIONS.items():
+            values = np.array(
+                [severity(name, *pair) for pair in zip(slides, statistics, strict=True)]
             )
-        return (
-            f"The {'colours' if slide.modality is Modality.PICTURE else 'spectra'} "
-            f"{f'in {listed(foreign)}' if some else 'of this slide'} are unlike any that the model "
-            "was trained on. The tissue, stain, camera or lamp may differ."
-        )
+            if np.isfinite(values).any():
+                limits[name] = usual_limit(values[np.isfinite(values)], degradation.least_spread)
+        return cls(**limits)
+
+    def reason(self, slide: Slide, statistics: SlideStatistics) -> str | None:
+        for name, limit in self:
+            if (failing := severities(name, slide, statistics) > limit).any():
+                where = "the slide" if failing.all() else listed(_fields_where(slide, failing))
+                return DEGRADATIONS[name].advice.format(where)
+        return None
 
 
 CHECKS: dict[str, type[DomainCheck]] = {
     "blank": BlankCheck,
     "saturation": SaturationCheck,
     "distance": DistanceCheck,
+    "range": RangeCheck,
 }
 """In the order tried. A model runs those that existed when it was trained."""
 
@@ -113,6 +131,14 @@ def first_failure(
 ) -> list[str]:
     reasons = (CHECKS[name](**values).reason(slide, statistics) for name, values in limits.items())
     return list(filter(None, reasons))[:1]
+
+
+def unlike(slide: Slide, fields: Sequence[str] = ()) -> str:
+    return (
+        f"The {'colours' if slide.modality is Modality.PICTURE else 'spectra'} "
+        f"{f'in {listed(fields)}' if fields else 'of this slide'} are unlike any that the model "
+        "was trained on. The tissue, stain, camera or lamp may differ."
+    )
 
 
 def _fields_where(slide: Slide, failing: np.ndarray) -> list[str]:

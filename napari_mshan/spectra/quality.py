@@ -43,6 +43,21 @@ def saturated_share(cube: Cube) -> float:
     return float((clipped.sum(axis=0) >= 3).mean())
 
 
+def clipped_pixels(source: Cube, data: np.ndarray) -> np.ndarray:
+    """(y, x): where two of the three brightest bands, which clip first, share the highest value.
+
+    `data` is a block of the cube's stored values, (band, y, x).
+    """
+    lattice = data[:, :: max(1, data.shape[1] // 3), :: max(1, data.shape[2] // 8)]
+    levels = np.where(np.isfinite(lattice), lattice, 0).mean(axis=(1, 2))
+    levels[list(source.unusable)] = -np.inf
+    planes = np.stack([data[band] for band in np.argsort(levels)[-3:]])
+    if source.dtype.kind == "f" or source.ignore_value is not None:
+        planes[~np.isfinite(planes) | (planes == source.ignore_value)] = 0
+    ceiling = planes.max()
+    return ((planes == ceiling).sum(axis=0, dtype=np.uint8) >= 2) & (ceiling > 0)
+
+
 def _few_stuck(values: np.ndarray) -> bool:
     """One or two constant bands are dead bands, and would hide the true ceiling."""
     return bool((np.fmin.reduce(values, axis=1) == np.fmax.reduce(values, axis=1)).sum() < 3)

@@ -47,15 +47,28 @@ class Bands:
             return f"it has no usable band near {ours[far][0]:.0f} nm, which the model needs"
         return None
 
+    def nearest(self, cube: Cube) -> np.ndarray:
+        """For each of these bands, the stored band that lies nearest."""
+        if self.wavelengths is None or cube.wavelengths is None:
+            return np.arange(self.count)
+        return np.abs(self.wavelengths[:, None] - cube.wavelengths).argmin(axis=1)
+
+    def missing(self, cube: Cube) -> np.ndarray:
+        """(band,): which of these bands the cube has no usable values for."""
+        if not cube.unusable:
+            return np.zeros(self.count, bool)
+        return np.isin(self.nearest(cube), cube.unusable)
+
     def resampler(self, cube: Cube) -> np.ndarray:
-        """(model band, stored band): linear interpolation, which skips the cube's bad bands.
+        """(model band, stored band): linear interpolation, which skips unusable bands.
 
         A finer camera is also averaged over the width that it lacks, so none of its light is lost.
         """
         ours = self.axis
         use_numbers = self.wavelengths is None or cube.wavelengths is None
         stored = np.arange(1.0, cube.shape[0] + 1) if use_numbers else np.asarray(cube.wavelengths)
-        bands = cube.bands[np.argsort(stored[cube.bands], kind="stable")]
+        bands = np.argsort(stored, kind="stable")
+        bands = bands[~np.isin(bands, cube.unusable)]
         theirs = stored[bands]
         coarse, fine = self.widths, np.interp(ours, theirs, _spacing(theirs))
         width = np.where(coarse > 1.5 * fine, coarse - fine, 0)

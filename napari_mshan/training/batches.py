@@ -92,6 +92,8 @@ class TrainingSet(TileSource):
         self.cache, self.indices, self.augmenter = cache, indices, augmenter
         shapes, binning = list(map(cache.shapes, indices)), cache.preprocessor.binning
         tiles = TileTable(shapes, labels[indices], labels[indices].max() + 1, tile, binning)
+        for slide, index in enumerate(indices):
+            tiles.exclude(slide, cache.regions(index))
         bag_size = max(FEWEST_IN_BAG, int(BAG_PIXELS / binning**2 / tiles.mean_pixels))
         super().__init__(tiles, bag_size, cache.budget.device)
 

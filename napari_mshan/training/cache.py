@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from napari_mshan.models.chunks import Chunk, chunks_of
 from napari_mshan.models.devices import Budget
 from napari_mshan.models.preprocessor import FieldBatch, Preprocessor
 from napari_mshan.models.workers import in_parallel
-from napari_mshan.spectra.domain import Domain, FieldStatistics, SlideStatistics
+from napari_mshan.spectra.domain import FieldStatistics, SlideStatistics
 
 MAPPED_SLIDES = 180
 """Each holds a file open, and macOS allows 256."""
@@ -37,16 +38,14 @@ class Cache:
         folder: Path,
         slides: Sequence[Slide],
         preprocessor: Preprocessor,
-        domain: Domain,
         budget: Budget,
     ) -> None:
-        self.folder, self.slides, self.preprocessor, self.domain = (
+        self.folder, self.slides, self.preprocessor, self.budget = (
             folder,
             slides,
             preprocessor,
-            domain,
+            budget,
         )
-        self.budget = budget
         self.components = preprocessor.projection.shape[1]
         self.fields = lru_cache(MAPPED_SLIDES)(self._map)
 
@@ -56,29 +55,44 @@ class Cache:
             return
         slide, preprocessor, budget = self.slides[index], self.preprocessor, self.budget
 
-        def project(chunk: Chunk) -> tuple[np.ndarray, np.ndarray, list[FieldStatistics]]:
+        def project(
+            chunk: Chunk,
+        ) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[FieldStatistics]]:
             field_batch = FieldBatch(*slide.fields[chunk.fields])
-            components = preprocessor(field_batch, chunk.rows)
+            components, _, regions = preprocessor.assess(field_batch, chunk.rows)
             halves = components.clamp(-LARGEST, LARGEST).half().cpu().numpy()
             rows = components.mean(2).cpu().numpy()
-            return halves, rows, preprocessor.statistics(field_batch, self.domain)
+            return halves, rows, regions.cpu().numpy(), preprocessor.statistics(field_batch)
 
         chunks = list(chunks_of(slide.fields, preprocessor, budget.pixels, whole=True))
-        measured, means, slopes = [], [], []
+        measured: list[FieldStatistics] = []
+        masks: dict[str, Any] = {}
+        means, slopes = [], []
         with replacing(self._path(index, "f16")) as partial, partial.open("wb") as file:
-            for halves, rows, statistics in in_parallel(
+            for halves, rows, regions, statistics in in_parallel(
                 project, chunks, budget.workers, budget.device
             ):
-                file.write(halves.data)
+                file.write(halves.tobytes())
+                masks |= {str(n): m for n, m in enumerate(regions, len(measured)) if m.any()}
                 measured += statistics
                 means += list(rows.mean(axis=1))
                 slopes += list(np.linspace(1, -1, rows.shape[1]) @ rows / rows.shape[1])
+        if masks:
+            with replacing(self._path(index, "npz")) as partial, partial.open("wb") as file:
+                np.savez_compressed(file, **masks)
         facts = {
             "figures": SlideStatistics.of(measured),
             "mean": np.mean(means, axis=0).tolist(),
             "slope": np.mean(slopes, axis=0).tolist(),
         }
         write_whole(self._path(index, "json"), json.dumps(facts))
+
+    def regions(self, index: int) -> dict[int, np.ndarray]:
+        """By field, (y, x): what could not be assessed, in the fields that have any."""
+        if not self._path(index, "npz").exists():
+            return {}
+        with np.load(self._path(index, "npz")) as masks:
+            return {int(field): masks[field] for field in masks}
 
     def shapes(self, index: int) -> list[tuple[int, int]]:
         return [self.preprocessor.grid_shape(field) for field in self.slides[index].fields]

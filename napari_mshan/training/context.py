@@ -16,6 +16,7 @@ from napari_mshan.models.mean_spectrum import mean_spectra
 from napari_mshan.models.model import Model
 from napari_mshan.models.network import Network
 from napari_mshan.models.preprocessor import Preprocessor
+from napari_mshan.models.screen import PixelLimits
 from napari_mshan.progress import Progress
 from napari_mshan.runs import Run
 from napari_mshan.settings.resolution import Settings
@@ -59,8 +60,9 @@ class RunContext:
             acquisition, fields = self.cohort.acquisition, self.cohort.samples[index].fields
             if acquisition.modality is Modality.PICTURE:
                 fields = spread(fields, SAMPLED_FIELDS)
-            reader = Preprocessor(acquisition, self.settings.preprocessing)
-            self._spectra[index] = mean_spectra(fields, reader).mean(axis=0)
+            reader = Preprocessor(acquisition, self.settings.preprocessing, limits=PixelLimits())
+            spectra = np.ma.masked_invalid(mean_spectra(fields, reader))
+            self._spectra[index] = spectra.mean(axis=0).filled(0)
         return self._spectra[index]
 
     def run_trainer(

@@ -6,21 +6,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from napari_mshan.diagnosis.mask import could_hide
 from napari_mshan.diagnosis.pipeline import score
 from napari_mshan.evaluation.evaluator import EXPLAINED_SLIDES, explain
 from napari_mshan.evaluation.faithfulness import Scores
 from napari_mshan.evaluation.predictions import SlidePrediction
 from napari_mshan.io.writing import write_whole
-from napari_mshan.messages import EXTREME
+from napari_mshan.messages import HIDDEN
 from napari_mshan.models.calibrator import Calibrator
 from napari_mshan.models.model import Model, load_model
 from napari_mshan.settings.resolution import Settings
-from napari_mshan.spectra.domain_checks import first_failure
 from napari_mshan.training.builder import FINAL, Fitted, ModelBuilder
 from napari_mshan.training.context import RunContext
 from napari_mshan.training.schedule import Epoch
 from napari_mshan.training.splits import SHARES
-from napari_mshan.training.stacking import HeldOut, calibrate, candidates, finalised
+from napari_mshan.training.stacking import HeldOut, Verdict, calibrate, candidates, finalised
 from napari_mshan.training.validated_cohort import ValidatedCohort
 
 ENOUGH_VALIDATION_PATIENTS, INNER_FOLDS = 20, 3
@@ -47,8 +47,7 @@ class TrainingOutcome(NamedTuple):
 
 class _Fold(NamedTuple):
     held: HeldOut
-    refusals: list[str]
-    """For each slide, why it gets no probability, or ''."""
+    verdicts: list[Verdict]
     explained: list[Scores]
 
 
@@ -73,12 +72,12 @@ def one_split(context: RunContext, folds: list[np.ndarray]) -> TrainingOutcome:
     builder, parts = ModelBuilder(context, FINAL, train, val, context.branches), []
     for number, held in enumerate(folds, 1):
         fitted = builder.fit(f"inner {number}", np.setdiff1d(train, held), keep_val=True)
-        parts.append(HeldOut(held, builder.held_out(fitted, held)))
+        parts.append(_usable(*builder.held_out(fitted, held)))
     fitted = builder.fit(FINAL, train, keep_val=True)
-    held_out = HeldOut.joined([*parts, HeldOut(val, builder.held_out(fitted, val))])
+    held_out = HeldOut.joined([*parts, _usable(*builder.held_out(fitted, val))])
     source = "validation and out-of-fold training" if folds else "validation"
     method = f"Calibration and thresholds were fitted on {len(held_out.indices)} {source} slides"
-    model = finalised(context, builder.model(fitted), held_out)
+    model = builder.with_range(finalised(context, builder.model(fitted), held_out))
     return TrainingOutcome(model, builder, fitted, method, held_out)
 
 
@@ -86,28 +85,32 @@ def cross_validation(context: RunContext, folds: list[np.ndarray]) -> TrainingOu
     """Each fold gets its own basis, domain and branches, and is calibrated on the other folds."""
     cohort, names = context.cohort, [f"fold {number}" for number in range(1, len(folds) + 1)]
     results = [_fold(context, name, held) for name, held in zip(names, folds, strict=True)]
-    usable = [fold.held.where(np.array([not r for r in fold.refusals], bool)) for fold in results]
-    entries, splits, models = [], [], []
-    for number, (name, fold) in enumerate(zip(names, results, strict=True)):
-        others = HeldOut.joined(usable[:number] + usable[number + 1 :])
-        splits.append((others, usable[number]))
-        fusion, calibrator = calibrate(context, others, candidates(context))
-        slides = zip(fold.held.indices, fusion.fused(fold.held.logits), fold.refusals, strict=True)
-        entries += [_entry(context, name, calibrator, *slide) for slide in slides]
-        if (path := context.run.work / f"{name}.safetensors").exists():
-            models.append(finalised(context, load_model(path), others))
-
+    usable = [_usable(fold.held, fold.verdicts) for fold in results]
     held_out = HeldOut.joined(usable)
     kept = calibrate(context, held_out, candidates(context))[0].weights
     train, val = cohort.divide(cohort.development, TRAIN_AND_VAL)
     builder = ModelBuilder(context, FINAL, train, val, kept)
     fitted = builder.fit(FINAL, train, keep_val=False)
+    model = builder.with_range(finalised(context, builder.model(fitted), held_out))
+    measured = {key: getattr(model.card, key) for key in ("lesion_area", "band_loss")}
+    entries, splits, models = [], [], []
+    for number, (name, fold) in enumerate(zip(names, results, strict=True)):
+        others = HeldOut.joined(usable[:number] + usable[number + 1 :])
+        splits.append((others, usable[number]))
+        fusion, calibrator = calibrate(context, others, candidates(context))
+        held = fold.held
+        slides = zip(
+            held.indices, fusion.fused(held.logits), held.areas, fold.verdicts, strict=True
+        )
+        entries += [_entry(context, name, calibrator, model, *slide) for slide in slides]
+        if (path := context.run.work / f"{name}.safetensors").exists():
+            models.append(finalised(context, load_model(path), others).with_card(**measured))
     method = (
         f"{len(folds)} folds by patient, each with its own basis and domain check, and calibrated "
         "on the other folds' predictions. The final model is calibrated on all of them"
     )
     return TrainingOutcome(
-        finalised(context, builder.model(fitted), held_out),
+        model,
         builder,
         fitted,
         method,
@@ -119,19 +122,30 @@ def cross_validation(context: RunContext, folds: list[np.ndarray]) -> TrainingOu
     )
 
 
+def _usable(held: HeldOut, verdicts: list[Verdict]) -> HeldOut:
+    return held.where(np.array([not verdict.refusal for verdict in verdicts], bool))
+
+
 def _entry(
     context: RunContext,
     fold: str,
     calibrator: Calibrator,
+    final: Model,
     index: int,
     logits: np.ndarray,
-    refusal: str,
+    area: float,
+    verdict: Verdict,
 ) -> SlidePrediction:
     row, fingerprint = context.cohort.rows[index], context.cohort.slides[index].fingerprint
-    entry = SlidePrediction(row.slide, row.patient, row.label, fold, "", refusal, fingerprint, None)
-    if refusal:
+    entry = SlidePrediction(
+        row.slide, row.patient, row.label, fold, "", verdict.refusal, fingerprint, None
+    )
+    if verdict.refusal:
         return entry
-    probabilities = calibrator.probabilities(logits)
+    probabilities = calibrator.probabilities(logits, area)
+    hidden = could_hide(verdict.hidden_area, verdict.unassessed, final.card.lesion_area)
+    if hidden and not calibrator.is_positive(probabilities):
+        return entry._replace(reason=f"{verdict.advice} {HIDDEN}")
     call = calibrator.call(probabilities)
     return entry._replace(
         call="" if call is None else context.cohort.classes[call],
@@ -156,32 +170,36 @@ def _fold(context: RunContext, name: str, held: np.ndarray) -> _Fold:
         builder.drop_cache()
     stored = json.loads(path.read_bytes())
     if "found" in stored:  # format 1, which has one branch
-        logits, stored["refusals"] = zip(*stored["found"], strict=True)
+        logits, refusals = zip(*stored["found"], strict=True)
+        stored |= {"verdicts": [[refusal] for refusal in refusals], "areas": [0] * len(held)}
         stored |= {"logits": {"network": logits}, "histories": {name: stored["history"]}}
     for fit, epochs in stored["histories"].items():
         context.histories[fit] = [Epoch(*epoch) for epoch in epochs]
     by_branch = {branch: np.array(rows) for branch, rows in stored["logits"].items()}
-    return _Fold(HeldOut(held, by_branch), stored["refusals"], stored.get("explained", []))
+    verdicts = [Verdict(*verdict) for verdict in stored["verdicts"]]
+    return _Fold(
+        HeldOut(held, by_branch, np.array(stored["areas"])), verdicts, stored.get("explained", [])
+    )
 
 
 def _scored(builder: ModelBuilder, fitted: Fitted, held: np.ndarray) -> dict[str, Any]:
-    """A fold's logits and refusals, and the faithfulness of a few of its explanations."""
+    """A fold's logits and verdicts, and the faithfulness of a few of its explanations."""
     context, cohort, model = builder.context, builder.context.cohort, builder.model(fitted)
-    logits, refusals = builder.held_out(fitted, held), []
-    for place, index in enumerate(held.tolist()):
-        statistics = builder.statistics(index, whole=True)
-        finite = all(np.isfinite(rows[place]).all() for rows in logits.values())
-        reasons = first_failure(model.card.limits, cohort.slides[index], statistics)
-        refusals.append(" ".join(reasons) or EXTREME * (not finite))
+    scored, verdicts = builder.held_out(fitted, held)
     explained: list[Scores] = []
     if fitted.network:
         network = Fitted(fitted.network)
-        validation = HeldOut(builder.val, builder.held_out(network, builder.val))
+        validation = builder.held_out(network, builder.val)[0]
         model = model.calibrated(*calibrate(context, validation, [["network"]]))
         most = math.ceil(EXPLAINED_SLIDES / (context.fits - 1))
         for index in held[cohort.labels[held] > 0].tolist():
             if len(explained) < most:
                 result = score(cohort.slides[index], model, device=str(context.fabric.device))
                 explain(explained, cohort.rows[index], result, most)
-    stored = {branch: rows.tolist() for branch, rows in logits.items()}
-    return {"logits": stored, "refusals": refusals, "explained": explained}
+    stored = {branch: rows.tolist() for branch, rows in scored.logits.items()}
+    return {
+        "logits": stored,
+        "verdicts": verdicts,
+        "areas": scored.areas.tolist(),
+        "explained": explained,
+    }

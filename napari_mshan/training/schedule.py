@@ -17,7 +17,7 @@ FIELD_BUDGET, FIELD_EPOCHS = 3e8, 10
 
 A spectral signature is found early. Later epochs go on shape, which the other reads better.
 """
-FROZEN_STEPS, FROZEN_EPOCHS = 160, (4, 30)
+FROZEN_STEPS, FROZEN_EPOCHS = 160, (4, 80)
 """An aggregator on frozen features starts from a linear probe, and would soon overfit."""
 TOLERANCE = 0.03
 PLATEAU_EPOCHS, PLATEAU_FACTOR = 10, 0.5

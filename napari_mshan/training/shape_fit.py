@@ -1,6 +1,7 @@
 """Fitting an aggregator on a pretrained encoder's features."""
 
 import math
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -42,7 +43,12 @@ class FeatureSet(TileSource):
 
 
 def fit_shape(
-    context: RunContext, name: str, folder: Path, train: np.ndarray, val: np.ndarray
+    context: RunContext,
+    name: str,
+    folder: Path,
+    augmented: Callable[[int], Tensor],
+    train: np.ndarray,
+    val: np.ndarray,
 ) -> ShapeBranch:
     """The aggregator learns from probe logits that never saw the slide's own label.
 
@@ -57,7 +63,7 @@ def fit_shape(
     prior = None
     if context.parent and inherited:
         prior = inherited.projection[:, : len(context.parent.classes) - 1]
-    sampled = [features.augmented(index)[:, ::step].contiguous() for index in train]
+    sampled = [augmented(index)[:, ::step].contiguous() for index in train]
     probe = fit_probe(sampled, labels, folds, classes, prior)
     del sampled
     with torch.random.fork_rng(devices=[]):
@@ -67,11 +73,11 @@ def fit_shape(
     branch.offset.copy_(probe.offsets[-1])
     branch.network.aggregator.start_from_logits()
     projected = [
-        features.augmented(index) @ probe.projections[fold] + probe.offsets[fold]
+        augmented(index) @ probe.projections[fold] + probe.offsets[fold]
         for index, fold in zip(train, folds, strict=True)
     ]
     device = context.fabric.device
-    validation = [branch.project(features.augmented(index)[0]).to(device) for index in val]
+    validation = [branch.project(augmented(index)[0]).to(device) for index in val]
 
     @torch.inference_mode()
     def validate(_: object) -> Tensor:

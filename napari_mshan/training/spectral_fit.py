@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from napari_mshan.io.cube import Modality, spread
+from napari_mshan.io.cube import Modality
 from napari_mshan.io.slide import Slide
 from napari_mshan.models.chunks import field_batches, sampled_batches
 from napari_mshan.models.model import Model
@@ -16,8 +16,6 @@ from napari_mshan.settings.resolution import Settings
 from napari_mshan.spectra.acquisition import Acquisition
 from napari_mshan.spectra.basis import Basis, PixelStatistics, lamp_shapes
 from napari_mshan.spectra.domain import Domain
-from napari_mshan.spectra.feature_domain import FITTED_TILES, fit_feature_domain
-from napari_mshan.training.bag_features import bag_features
 
 SEARCH_PIXELS = 300_000_000
 """The search for rare signatures reads about this many pixels: 40 full slides."""
@@ -36,10 +34,8 @@ def fit_spectra(
 ) -> tuple[Basis, Domain]:
     """Statistics come from a few rows of some fields; only the `search` reads whole slides."""
     if acquisition.modality is Modality.FEATURES:
-        most, width = -(-FITTED_TILES // len(slides)), acquisition.band_count
-        tiles = [bag_features(spread(slide.fields, most)) for slide in slides]
-        no_basis = Basis(np.zeros(width), np.zeros((width, 0)), np.ones(width))
-        return no_basis, fit_feature_domain(torch.cat(tiles).numpy())
+        nothing = np.zeros(acquisition.band_count), np.zeros((acquisition.band_count, 0))
+        return Basis(*nothing, np.ones(acquisition.band_count)), Domain(*nothing)
     reader = Preprocessor(acquisition, settings.preprocessing).to(device)
     samples = (
         reader.spectra(field_batch)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,22 +16,41 @@ from napari_mshan.training.context import RunContext
 Candidates = Sequence[Sequence[Branch]]
 
 
+class Verdict(NamedTuple):
+    """What the checks made of a held-out slide."""
+
+    refusal: str
+    """Why it gets no probability, or ''."""
+    hidden_area: float = 0
+    unassessed: float = 0
+    advice: str = ""
+
+
 @dataclass(frozen=True)
 class HeldOut:
     """Slides of the cohort, and the logits of branches that were not trained on them."""
 
     indices: np.ndarray
     logits: dict[Branch, np.ndarray]
+    areas: np.ndarray
 
     def where(self, mask: np.ndarray) -> "HeldOut":
-        return HeldOut(self.indices[mask], {name: rows[mask] for name, rows in self.logits.items()})
+        return HeldOut(
+            self.indices[mask],
+            {name: rows[mask] for name, rows in self.logits.items()},
+            self.areas[mask],
+        )
 
     @classmethod
     def joined(cls, parts: Sequence["HeldOut"]) -> "HeldOut":
         """Only the branches that every part has."""
         names = [name for name in parts[0].logits if all(name in part.logits for part in parts)]
         logits = {name: np.concatenate([part.logits[name] for part in parts]) for name in names}
-        return cls(np.concatenate([part.indices for part in parts]), logits)
+        return cls(
+            np.concatenate([part.indices for part in parts]),
+            logits,
+            np.concatenate([part.areas for part in parts]),
+        )
 
 
 def candidates(context: RunContext) -> Candidates:
@@ -52,7 +71,9 @@ def calibrate(context: RunContext, held: HeldOut, among: Candidates) -> tuple[Fu
     labels, patients = context.cohort.labels[held.indices], context.cohort.owners(held.indices)
     fusion = Fusion.fit(held.logits, labels, among)
     sensitivity = context.settings.calibration.sensitivity
-    return fusion, Calibrator.fit(fusion.fused(held.logits), labels, patients, sensitivity)
+    return fusion, Calibrator.fit(
+        fusion.fused(held.logits), labels, patients, sensitivity, held.areas
+    )
 
 
 def finalised(context: RunContext, model: Model, held: HeldOut) -> Model:

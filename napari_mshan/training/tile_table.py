@@ -1,7 +1,7 @@
 """What is known of each training tile. Samplers and losses read it, and nothing else."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
@@ -40,6 +40,16 @@ class TileTable:
         self.probe_scores: torch.Tensor | None = None
         """The linear probe's, standardised, where it separates the classes."""
         self.pseudo_labels = torch.zeros_like(self.scores)
+
+    def exclude(self, slide: int, regions: Mapping[int, np.ndarray]) -> None:
+        """Leave out the tiles that lie mostly in a slide's unassessed `regions`, unless all do."""
+        rows = np.flatnonzero((self.slide == slide) & bool(regions))
+        spoilt = [
+            field in regions and regions[field][top:, left:][:height, :width].mean() > 0.5
+            for field, top, left, height, width in self.boxes[rows].tolist()
+        ]
+        if not all(spoilt):
+            self.assessed[rows[spoilt]] = False
 
     @property
     def usable(self) -> np.ndarray:

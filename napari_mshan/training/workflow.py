@@ -31,7 +31,7 @@ from napari_mshan.training.cohort_features import CohortFeatures
 from napari_mshan.training.context import RunContext
 from napari_mshan.training.processes import launch
 from napari_mshan.training.protocols import TrainingOutcome, cross_validation, one_split, plan_folds
-from napari_mshan.training.stacking import HeldOut, compare_branches
+from napari_mshan.training.stacking import compare_branches
 from napari_mshan.training.validated_cohort import ValidatedCohort, prepare
 
 SPARE_BYTES = 50_000_000
@@ -192,20 +192,18 @@ def _finish(context: RunContext, outcome: TrainingOutcome) -> None:
         ):
             evaluator.diagnose(cohort.slides[index])
     predictions = Predictions(cohort.classes, [*outcome.entries, *tested])
-    model = outcome.model.with_warnings(model_warnings(context, outcome, predictions))
+    model = outcome.model.with_card(warnings=model_warnings(context, outcome, predictions))
     write_outputs(run.folder, {run.model.name: model.to_bytes()})
     for fold in outcome.fold_models:  # they share the cohort's faults
         caution = f"This is the model of {fold.name} of a cross-validation, not the final model."
         path = run.fold_model(fold.name).relative_to(run.folder).as_posix()
         write_outputs(
-            run.folder, {path: fold.with_warnings([caution, *model.card.warnings]).to_bytes()}
+            run.folder, {path: fold.with_card(warnings=[caution, *model.card.warnings]).to_bytes()}
         )
     splits = outcome.splits
     if not folded:
         valid = np.array([i for i, e in zip(unseen, tested, strict=True) if e.probabilities], int)
-        splits = (
-            (outcome.held_out, HeldOut(valid, outcome.builder.held_out(outcome.fitted, valid))),
-        )
+        splits = ((outcome.held_out, outcome.builder.held_out(outcome.fitted, valid)[0]),)
     write_report(
         run,
         predictions,

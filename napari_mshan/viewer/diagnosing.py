@@ -40,8 +40,11 @@ def explain(
 ) -> list[LayerData]:
     """Do the costly parts of showing a result, and return its overlays."""
     _ = result.notes
+    mask = []
+    if result.mask:
+        mask = [layers.overlay_layer(display, layers.UNASSESSED, result.mask.image)]
     if not (result.attention_maps and result.evidence_maps and (result.valid or even_invalid)):
-        return []
+        return mask
     _ = result.band_attention
     overlays = [
         layers.overlay_layer(display, layers.ATTENTION, result.attention_maps.image),
@@ -53,4 +56,4 @@ def explain(
         )
     for _, options, _ in overlays:
         options["name"] += " (not valid)" * (not result.valid)
-    return overlays
+    return mask + overlays

@@ -24,7 +24,14 @@ if TYPE_CHECKING:
     from napari.components import ViewerModel
 
 MARGIN = 0.12
-REUSED = (layers.COLOUR, layers.BANDS, layers.NAMES, layers.OUTLINES, *layers.OVERLAYS)
+REUSED = (
+    layers.COLOUR,
+    layers.BANDS,
+    layers.NAMES,
+    layers.OUTLINES,
+    layers.UNASSESSED,
+    *layers.OVERLAYS,
+)
 REFRESHED = ("name", "metadata", "features", "edge_width", "contrast_limits")
 """The layer options that differ between slides."""
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from napari_mshan.io.cube import Modality
 from napari_mshan.io.slide import Slide
-from napari_mshan.review.overview import EVIDENCE_COLOURS, EVIDENCE_LIMITS
+from napari_mshan.review.overview import EVIDENCE_COLOURS, EVIDENCE_LIMITS, UNASSESSED_COLOURS
 from napari_mshan.spectra.display import Display, contrast_limits
 from napari_mshan.spectra.lazy_image import LazyImage
 from napari_mshan.viewer.pyramid import pyramid
@@ -17,6 +17,7 @@ LayerData = tuple[Any, dict[str, Any], str]
 COLOUR, BANDS, DERIVED, NAMES = "Pseudo-RGB", "Bands", "Derived", "Field names"
 EVIDENCE, ATTENTION, DISAGREEMENT, OUTLINES = "Evidence", "Attention", "Disagreement", "Hotspots"
 POINTS, SHAPES, REGIONS = "Pinned points", "Region", "Sign-off regions"
+UNASSESSED = "Unassessed"
 PICTURES, OVERLAYS = (COLOUR, BANDS, DERIVED), (EVIDENCE, ATTENTION, DISAGREEMENT)
 STYLES = {
     EVIDENCE: (EVIDENCE_COLOURS, EVIDENCE_LIMITS),
@@ -30,6 +31,7 @@ STYLES = {
         ),
         (0, 1),
     ),
+    UNASSESSED: (UNASSESSED_COLOURS, (0, 1)),
     DISAGREEMENT: (((0, 0.8, 1, 1), (0, 0, 0, 0), (1, 0, 0.8, 1)), (-1, 1)),
 }
 """Each overlay's colours and limits. Low values are clear, so that the tissue shows through."""
@@ -103,7 +105,7 @@ def overlay_layer(display: Display, role: str, image: LazyImage) -> LayerData:
         colormap={"colors": colours, "name": f"mshan {role.lower()}"},
         contrast_limits=limits,
         opacity=0.6,
-        visible=role == EVIDENCE,
+        visible=role in (EVIDENCE, UNASSESSED),
     )
 
 

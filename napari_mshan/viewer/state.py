@@ -175,7 +175,7 @@ class ViewerState:
         if result and (self.hidden or not self._is_current(result.slide)):
             return
         self.hotspots.clear()
-        self.layer_manager.release(self.layer_manager.layers(*layers.OVERLAYS))
+        self.layer_manager.release(self.layer_manager.layers(layers.UNASSESSED, *layers.OVERLAYS))
         self.result = result
         if result and not self._hides:
             self.seen.add(result.slide.fingerprint)
@@ -183,7 +183,7 @@ class ViewerState:
         for data in overlays:
             layer = self.layer_manager.add(data)
             yield
-            layer.colorbar.visible = layer.metadata["role"] != layers.DISAGREEMENT
+            layer.colorbar.visible = layer.metadata["role"] in (layers.EVIDENCE, layers.ATTENTION)
             yield
             if self.result is not result:
                 return

@@ -14,6 +14,8 @@ from napari_mshan.training.validated_cohort import prepare
 from tests.making import rows_of, write_rows
 from tests.scans import simulated_scan, write_scan
 
+pytestmark = pytest.mark.usefixtures("one_fit")
+
 PLACES = [(0, 0), (0, 1), (1, 1), (2, 2), (2, 3)]
 
 
@@ -72,12 +74,15 @@ def test_cubes_and_scans_get_no_call_from_each_other_s_models(
         assert (result.call, result.probabilities, cause in result.reasons[0]) == (None, None, True)
 
 
-def test_a_little_ink_is_borne_and_another_stain_is_not(scan_run, tmp_path):
+@pytest.mark.parametrize("ink", [(40, 200, 90), (15, 15, 15)])
+def test_ink_is_marked_and_another_stain_is_refused(ink, scan_run, tmp_path):
     places = [(row, column) for row in range(5) for column in range(5)]
     picture = simulated_scan(51, places, grid=(5, 5))
-    inked = picture.copy()
-    inked[:224, :224] = (40, 200, 90)
-    assert diagnose(write_scan(tmp_path / "a.tif", inked), scan_run).valid
+    for tumours, call in (((), None), ([(3, 3), (3, 4)], "tumour")):
+        inked = simulated_scan(51, places, tumours, (5, 5))
+        inked[:224, :224] = ink
+        result = diagnose(write_scan(tmp_path / f"{call}.tif", inked), scan_run)
+        assert result.call == call and result.unassessed == pytest.approx(1 / 25, rel=0.2)
     assert not diagnose(write_scan(tmp_path / "b.tif", picture[..., [1, 0, 2]]), scan_run).valid
 
 
@@ -96,9 +101,9 @@ def test_training_samples_a_large_scan_and_calibrates_on_all_of_it(
     study = prepare(table, resolve({"scan_tiles": 16}))
     assert [len(sample.fields) for sample in study.samples] == [4] * 6 + [13]
     whole = []
-    read = builder.read_spectra
+    read = builder.read_slide
     monkeypatch.setattr(
-        builder, "read_spectra", lambda s, *rest: whole.append(len(s.fields)) or read(s, *rest)
+        builder, "read_slide", lambda s, *a, **k: whole.append(len(s.fields)) or read(s, *a, **k)
     )
     run = train(
         table,

@@ -13,6 +13,8 @@ from napari_mshan.training.sweeps import named_variants
 from tests import making
 from tests.making import rows_of, write_rows
 
+pytestmark = pytest.mark.usefixtures("one_fit")
+
 
 def invoke(*arguments):
     done = making.invoke(*arguments)
@@ -29,7 +31,8 @@ def test_a_sweep_trains_every_variant_on_one_split_and_compares_them(
     )
     groups = ("architectures", "mshan-ablations", "dsagl-ablations")
     assert list(named_variants(groups)) == list(VARIANTS)
-    invoke("sweep", table, *groups, "--out", tmp_path / "all", "--epochs", 2, "--width", 4)
+    options = ("--epochs=2", "--width=4", "--encoder=spectral")
+    invoke("sweep", table, *groups, "--out", tmp_path / "all", *options)
     by_run = {row["Run"]: row for row in read_table(tmp_path / "all/comparison.csv")}
     assert list(by_run) == list(VARIANTS)
     assert len({(tmp_path / "all" / name / "splits.csv").read_bytes() for name in VARIANTS}) == 1

@@ -8,6 +8,8 @@ from napari_mshan.settings.registry import AGGREGATORS, ENCODERS, Component
 from napari_mshan.spectra.domain_checks import CHECKS, DomainCheck
 from tests.making import rows_of
 
+pytestmark = pytest.mark.usefixtures("one_fit")
+
 
 @pytest.fixture(autouse=True)
 def registered(monkeypatch):

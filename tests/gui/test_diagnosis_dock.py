@@ -14,6 +14,7 @@ from napari_mshan.gui.reader import get_reader
 from napari_mshan.phantom import sample
 from napari_mshan.phantom.cohort import Phantom
 from napari_mshan.spectra.display import mosaic
+from tests.bags import simulated_features, write_bag
 from tests.gui.acting import PATIENCE, click, drop, names, run_diagnosis
 from tests.making import rewrite
 
@@ -215,3 +216,24 @@ def test_the_dock_asks_for_a_band_axis_and_reports_quality(qtbot, dock, normal, 
     qtbot.waitUntil(lambda: not (dock.state.opener.busy or panel.checker.busy), timeout=PATIENCE)
     assert "128 bands" in panel.about.text(), dock.message.text()
     assert "Saturated" in panel.quality.text()
+
+
+def test_unassessed_tissue_is_a_layer_even_with_no_call(qtbot, viewer, dock, normal, tmp_path):
+    def inked(values):
+        values[:, 20:50, 20:50] //= 100
+        return values
+
+    drop(qtbot, dock, rewrite(normal, tmp_path / "inked", inked))
+    assert run_diagnosis(qtbot, dock).call is None
+    assert viewer.layers["Unassessed"].visible and "Evidence" not in viewer.layers
+    assert np.asarray(viewer.layers["Unassessed"].data[30:40, 30:40]).min() == 1
+    drop(qtbot, dock, normal)
+    run_diagnosis(qtbot, dock)
+    assert "Unassessed" not in viewer.layers
+
+
+def test_a_feature_bag_shows_its_heatmap(qtbot, viewer, dock, bag_run, tmp_path):
+    drop(qtbot, dock, write_bag(tmp_path / "a.h5", simulated_features(900, tumour=(10, 11))))
+    dock.model.use_file(bag_run.folder)
+    assert run_diagnosis(qtbot, dock).call == "tumour"
+    assert viewer.layers["Features"].visible and viewer.layers["Evidence"].visible

@@ -32,6 +32,7 @@ def test_train_stop_resume_and_diagnose_as_the_command_line_does(
     assert "48 simulated slides" in training.summary.text()
     training.form.fields["epochs"].value = "20"
     training.form.fields["seed"].value = 3
+    training.form.fields["encoder"].native.setEditText("spectral")
     start_and_wait_for_an_epoch(qtbot, training)
     click(qtbot, training.stop)
     assert training.start.text() == "Resume"
@@ -41,7 +42,14 @@ def test_train_stop_resume_and_diagnose_as_the_command_line_does(
     assert len(training.curves.figure.axes[0].lines[0].get_xdata()) == 20
 
     mshan(
-        "train", split_cohort, "--out", tmp_path / "cli", "--epochs=20", "--seed=3", "--device=cpu"
+        "train",
+        split_cohort,
+        "--out",
+        tmp_path / "cli",
+        "--epochs=20",
+        "--seed=3",
+        "--encoder=spectral",
+        "--device=cpu",
     )
     for name in ("model.safetensors", "predictions.csv"):
         assert (tmp_path / "run" / name).read_bytes() == (tmp_path / "cli" / name).read_bytes()

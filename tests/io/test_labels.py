@@ -10,6 +10,8 @@ from napari_mshan.io.cohort import read_cohort
 from napari_mshan.io.patients import patient_key
 from tests.making import invoke, rows_of, write_rows
 
+pytestmark = pytest.mark.usefixtures("one_fit")
+
 
 def relabelled(cohort, tmp_path, normal="normal", tumour="tumour", cells=()):
     """Twelve slides. `cells` maps (row in the file, column) to another value."""

@@ -51,11 +51,10 @@ def test_paper_crop_is_the_centre(tmp_path):
     )
 
 
-def test_missing_band_is_interpolated_and_missing_pixel_is_average_tissue(tmp_path):
+def test_missing_band_is_interpolated_and_missing_pixel_is_like_its_neighbours(tmp_path):
     values = np.broadcast_to(np.linspace(1000, 4000, 7)[:, None, None], RAW.shape).astype("<i2")
     clean = expected(values / 4000)
     values[3, 0, 0] = values[:, 4, 4] = -9999
-    clean[2, 2] = 0
     header = write_cube(
         tmp_path / "a", values, NM, reflectance_scale_factor=4000, data_ignore_value=-9999
     )

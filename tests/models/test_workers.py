@@ -12,6 +12,8 @@ from napari_mshan.models.devices import Budget, within_memory
 from napari_mshan.models.workers import in_parallel
 from napari_mshan.phantom.cohort import Phantom
 
+pytestmark = pytest.mark.usefixtures("one_fit")
+
 CPU = torch.device("cpu")
 
 

@@ -39,7 +39,7 @@ def test_outlines_and_maps_lie_on_the_evidence(tumour, bundled, tmp_path):
 @pytest.mark.parametrize(("finding", "disagrees"), [("normal", True), ("Tumor", False)])
 def test_the_report_leads_with_the_signed_finding(tumour, bundled, tmp_path, finding, disagrees):
     warnings = [f"Warning {number}: " + "words " * 40 for number in range(5)]
-    result = diagnose(tumour, bundled.with_warnings(warnings))
+    result = diagnose(tumour, bundled.with_card(warnings=warnings))
     folder = export_slide(tmp_path, result.slide, result, [SignOff("p", "f", "A", finding)])
     text = pdf_text(folder / "report.pdf")
     assert text.index(f"Signed finding: {finding}") < text.index("Model's call: Tumour found in")

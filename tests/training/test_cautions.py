@@ -15,6 +15,8 @@ from napari_mshan.phantom.cohort import Phantom
 from napari_mshan.phantom.imaging import TissueModel
 from tests.making import SPLIT, invoke, pdf_text, rows_of, write_rows
 
+pytestmark = pytest.mark.usefixtures("one_fit")
+
 
 @pytest.fixture(scope="module")
 def confounded(split_cohort, tmp_path_factory):

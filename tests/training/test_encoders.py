@@ -10,7 +10,7 @@ from huggingface_hub import constants
 from safetensors.torch import load_file, save_file
 from scipy.ndimage import gaussian_filter
 
-from napari_mshan import InputError, diagnose, load_model, train
+from napari_mshan import InputError, diagnose, load_model, open_slide, train
 from napari_mshan.io.tables import read_table
 from napari_mshan.messages import SHAPE_CALL
 from napari_mshan.models.hub import find_encoder
@@ -186,3 +186,30 @@ def test_features_are_those_of_the_model_s_own_normalisation(name):
     features, width = pooled(load_encoder(files)(tiles)), expected.shape[1]
     ours = features[:, -width:] if name == RESNET else features[:, :width]
     torch.testing.assert_close(ours, expected.flatten(1), atol=1e-3, rtol=1e-3)
+
+
+def test_other_tissue_in_the_same_stain_gets_no_call(shape_run, tmp_path):
+    field = open_slide(write_field(tmp_path / "known", 102, np.s_[:0])).fields[0]
+    ranked = np.argsort(field.data[7], axis=None)  # the same pixels, laid out as a chessboard
+    board = (np.indices((64, 128)) // 8).sum(axis=0) % 2 + np.linspace(0, 0.1, 128)
+    values = field.data.reshape(len(NM), -1)[:, ranked[board.argsort(axis=None).argsort()]]
+    result = diagnose(write_cube(tmp_path / "other", values.reshape(field.shape), NM), shape_run)
+    assert result.probabilities is None and diagnose(field.path, shape_run).call == "0"
+
+
+def test_training_leaves_out_what_cannot_be_assessed(table, tmp_path, one_fit):
+    rows = rows_of(table)
+    values = np.array(open_slide(rows[0][0]).fields[0].data)
+    shutil.copytree(
+        table.parent, tmp_path / "slide", ignore=lambda _, names: set(names) - {"0.hdr", "0.raw"}
+    )
+    write_cube(tmp_path / "slide/inked", values[:, ::-1] * 0.01, NM)
+    rows[0][0] = tmp_path / "slide"
+    inked = write_rows(tmp_path / "t.csv", rows, SPLIT)
+    clean, spoilt = (
+        load_model(train(t, tmp_path / t.stem, encoder="resnet18", epochs=1))
+        for t in (table, inked)
+    )
+    torch.testing.assert_close(
+        spoilt.shape.projection, clean.shape.projection, atol=1e-3, rtol=0.05
+    )

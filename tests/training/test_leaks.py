@@ -13,6 +13,8 @@ from napari_mshan.messages import SEEN
 from tests.making import SPLIT, invoke, rewrite, rows_of, write_cube, write_rows
 from tests.scans import simulated_scan, write_scan
 
+pytestmark = pytest.mark.usefixtures("one_fit")
+
 RESAVED = {
     "as it is": {},
     "floats": {"values": lambda v: (v / 10000).astype("<f4"), "reflectance_scale_factor": None},

@@ -13,6 +13,8 @@ from napari_mshan.training.augmentation import Augmenter, draw_uniforms
 from napari_mshan.training.probe import ridge
 from tests.making import write_rows
 
+pytestmark = pytest.mark.usefixtures("one_fit")
+
 SLIDES, PATCHES = 30, 10
 
 
@@ -39,7 +41,7 @@ def probe_scores(tmp_path, monkeypatch, stripes):
     monkeypatch.setattr(ridge, "FITTED_TILES", 240)  # the other 40 are only scored
     table = write_rows(tmp_path / "t.csv", rows, ("slide", "patient", "label", "split"))
     with pytest.raises(Seen) as seen:
-        train(table, tmp_path / "run", arch="dsagl")
+        train(table, tmp_path / "run", arch="dsagl", encoder="spectral")
     return seen.value.args[0], truth[:-2].ravel()
 
 

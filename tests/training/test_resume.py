@@ -94,9 +94,9 @@ def test_resume_notices_a_changed_file_or_setting(cohort, tmp_path):
         train(table, tmp_path / "run", resume=True)
 
 
-def test_a_damaged_checkpoint_is_not_trained_on(split_cohort, tmp_path):
+def test_a_damaged_checkpoint_is_not_trained_on(split_cohort, tmp_path, one_fit):
     with pytest.raises(Interrupt):
-        train(split_cohort, tmp_path, epochs=3, progress=stop_at("Training", 1))
+        train(split_cohort, tmp_path, epochs=3, encoder="spectral", progress=stop_at("Training", 1))
     checkpoint = tmp_path / "work/final/final.safetensors"
     content = bytearray(checkpoint.read_bytes())
     content[len(content) // 2] ^= 1
@@ -142,9 +142,9 @@ def test_two_processes_share_the_work(split_cohort, tmp_path):
             command, capture_output=True, text=True, timeout=300, env=os.environ | loopback
         )
         assert (done.returncode, done.stdout.count("Report:")) == (0, 1), done.stderr
-        history = read_table(Run(tmp_path / name).history)
+        history = read_table(Run(tmp_path / name).history)[-8:]  # shape's, then the network's
         return [float(row[key]) for key in ("train_loss", "val_loss") for row in history]
 
     shared, alone = losses(torchrun, "two"), losses([sys.executable], "one")
-    assert shared[-1] < shared[4]  # the validation loss falls
+    assert shared[-1] < shared[-4]  # the validation loss falls
     assert shared == pytest.approx(alone, abs=0.005)

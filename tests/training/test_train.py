@@ -19,7 +19,8 @@ def auc_of(run):
 def test_run_learns_and_records_itself(run):
     assert auc_of(run) > 0.95
     assert run.read_metrics()["warnings"] == []
-    assert len(read_table(run.history)) == run.read_record()["settings"]["epochs"] == 12
+    final = [row for row in read_table(run.history) if row["fit"] == "final"]
+    assert len(final) == run.read_record()["settings"]["epochs"] == 12
     assert "simulated" in run.report.read_text("utf-8")
     assert not run.work.exists()
 
@@ -55,6 +56,7 @@ def test_few_validation_patients_mean_out_of_fold_cuts(cohort, tmp_path):
     assert len({row["fit"] for row in read_table(run.history)}) == 4
 
 
+@pytest.mark.usefixtures("one_fit")
 def test_cross_validation_predicts_each_slide_once(cohort, tmp_path):
     run = train(cohort, tmp_path / "run", epochs=10, encoder="spectral", folds=3)
     rows = read_table(run.predictions)
@@ -64,6 +66,7 @@ def test_cross_validation_predicts_each_slide_once(cohort, tmp_path):
     assert load_model(run).card.validation["slides"] == 48
 
 
+@pytest.mark.usefixtures("one_fit")
 def test_three_uneven_classes_of_ragged_slides(tmp_path):
     rows = []
     kinds = {
@@ -89,6 +92,7 @@ def test_three_uneven_classes_of_ragged_slides(tmp_path):
     assert "<b>$" not in run.report.read_text("utf-8")
 
 
+@pytest.mark.usefixtures("one_fit")
 def test_oversized_slides_keep_their_nest(tmp_path, monkeypatch):
     monkeypatch.setattr(tile_table, "LARGEST_TILE", 40)
     monkeypatch.setattr(batches, "FEWEST_IN_BAG", 1)
@@ -108,6 +112,7 @@ def test_oversized_slides_keep_their_nest(tmp_path, monkeypatch):
     )
 
 
+@pytest.mark.usefixtures("one_fit")
 def test_paper_preset_trains_on_every_band(split_cohort, tmp_path):
     model = load_model(train(split_cohort, tmp_path / "run", preset="paper", epochs=1))
     assert model.basis.projection.shape == (128, 128)
@@ -116,6 +121,7 @@ def test_paper_preset_trains_on_every_band(split_cohort, tmp_path):
     ]
 
 
+@pytest.mark.usefixtures("one_fit")
 def test_adapting_to_another_camera_keeps_what_was_learnt(split_cohort, tmp_path, bundled):
     rows = rows_of(split_cohort)[22:]
     for row in rows:
@@ -142,11 +148,13 @@ def test_adapting_to_another_camera_keeps_what_was_learnt(split_cohort, tmp_path
     )
 
 
+@pytest.mark.usefixtures("one_fit")
 def test_a_parent_s_training_slides_cannot_test_its_child(run, cohort, tmp_path):
     with pytest.raises(InputError, match="was trained on this slide"):
         train(cohort, tmp_path / "run", start_from=run)
 
 
+@pytest.mark.usefixtures("one_fit")
 def test_lamp_tilt_and_batch_open_the_report(tmp_path):
     tissue_model = TissueModel(signature=0, nuisance=0.1, tumour_lamp_tilt=0.01)
     table = Phantom(48, 2, (32, 32), 1, tissue_model).write(tmp_path / "c")
@@ -164,6 +172,7 @@ def test_lamp_tilt_and_batch_open_the_report(tmp_path):
     )
 
 
+@pytest.mark.usefixtures("one_fit")
 def test_evaluating_leaves_out_training_slides_and_the_run_alone(run, cohort, tmp_path):
     before = run.metrics.read_bytes()
     rows = [
@@ -175,6 +184,7 @@ def test_evaluating_leaves_out_training_slides_and_the_run_alone(run, cohort, tm
     assert run.metrics.read_bytes() == before
 
 
+@pytest.mark.usefixtures("one_fit")
 def test_schedule_warms_up_keeps_the_best_and_stops():
     losses = [0.01] + [0.5] * 29 + [0.3, 0.1] + [0.2] * 5
     history = [Epoch(n, 0, loss, 1, 1, 1) for n, loss in enumerate(losses, 1)]
