@@ -61,7 +61,7 @@ def card_from_format_1(card: dict[str, Any], path: Path) -> dict[str, Any]:
         },
         "pixel_limits": {
             "region": FOREIGN_DISTANCE,
-            "pixel": 2 * FOREIGN_DISTANCE,
+            "pixel": 2 * FOREIGN_DISTANCE if cube else None,
             "opaque": 2.5 if cube else None,
             "saturation": limits["saturated"] <= 0.05,
             "mirror_dust": False,

@@ -97,10 +97,13 @@ class Screen:
             mark(Fault.SATURATED, clipped)
         if limits.opaque and (brightness > limits.opaque).any():
             mark(Fault.OPAQUE, brightness > limits.opaque)
-        if limits.region and limits.pixel:
+        if limits.region:
             distances = self._distances(planes)
             if (odd := distances > limits.region).any():
-                mark(Fault.FOREIGN, (distances > limits.pixel) | self._opened(odd | (faults > 0)))
+                mark(
+                    Fault.FOREIGN,
+                    (distances > (limits.pixel or torch.inf)) | self._opened(odd | (faults > 0)),
+                )
         regions = faults > 0
         if regions.any():
             regions = self._opened(regions)

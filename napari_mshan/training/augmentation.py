@@ -5,6 +5,7 @@ import torch
 from scipy.special import ndtri
 from skimage.color import hed_from_rgb, rgb_from_hed
 from torch import Tensor
+from torch.nn import functional as F
 
 from napari_mshan.io.cube import Modality
 from napari_mshan.spectra.acquisition import Acquisition
@@ -12,6 +13,7 @@ from napari_mshan.spectra.basis import Basis, lamp_shapes
 
 THICKNESS_PER_DRIFT, STAIN_PER_DRIFT, HUE_PER_DRIFT = 4.0, 15.0, 4.0
 COLOUR_THICKNESS, COLOUR_STAIN = 8.0, 4.0
+BLUR_PER_DRIFT = 50.0
 UPRIGHT_T = 6.0
 TILE_DRAWS, DRAWS = 5, 22
 """Uniform numbers: the first few move a tile, and the rest of its first tile's vary a bag."""
@@ -98,10 +100,18 @@ class Augmenter:
 def varied_colours(tiles: Tensor, view: int, drift: float, rng: np.random.Generator) -> Tensor:
     """A pretrained encoder's tiles, (tile, 3, y, x), mirrored or transposed by the bits of `view`.
 
-    Each tile also gets a thickness, a strength of each colour and a lamp of its own.
+    Each tile also gets a thickness, a strength of each colour and a lamp of its own. The
+    transposed views are also slightly out of focus.
     """
     tiles = tiles.flip(3) if view & 1 else tiles
-    tiles = tiles.mT if view & 2 else tiles
+    if view & 2:
+        tiles = _blurred(tiles.mT, BLUR_PER_DRIFT * drift * rng.uniform(0.4, 1))
     normal = tiles.new_tensor(rng.normal(0, drift, (len(tiles), 7, 1, 1)))
     power = (COLOUR_THICKNESS * normal[:, :1] + COLOUR_STAIN * normal[:, 1:4]).exp()
     return (tiles**power * normal[:, 4:].exp()).clamp_(0, 1)
+
+
+def _blurred(tiles: Tensor, sigma: float) -> Tensor:
+    kernel = (-0.5 * (tiles.new_tensor(range(-3, 4)) / max(sigma, 0.01)) ** 2).softmax(0)
+    padded = F.pad(tiles, (3, 3, 3, 3), mode="replicate")
+    return F.conv2d(padded, kernel.outer(kernel).expand(3, 1, -1, -1), groups=3)

@@ -146,5 +146,5 @@ def test_a_large_normal_slide_is_no_likelier_to_be_positive():
         probabilities = calibrator.probabilities(logits(parts, np.zeros(4000)), area)
         return np.mean([calibrator.is_positive(row) for row in probabilities])
 
-    assert positives(15, 15) < 0.03 < positives(15, 1)
+    assert positives(15, 15) < max(0.02, 1.2 * positives(1, 1)) < positives(15, 1) / 3
     assert calibrator.call(calibrator.probabilities(np.array([0, 12]), 15)) == 1
