@@ -51,9 +51,9 @@ def score(
         lessened = result.logits - at_edge * (np.arange(len(model.classes)) > 0)
         if not calibrator.is_positive(calibrator.probabilities(lessened, mask.areas.sum())):
             return replace(result, reasons=[mask.advice(slide), AT_EDGE])
-    elif could_hide(reading.hidden_area, mask.share(), card.lesion_area):
-        return replace(result, reasons=[mask.advice(slide), HIDDEN])
     call = calibrator.call(probabilities)
+    if call == 0 and could_hide(reading.hidden_area, mask.share(), card.lesion_area):
+        return replace(result, reasons=[mask.advice(slide), HIDDEN])
     return replace(
         result,
         call=None if call is None else model.classes[call],

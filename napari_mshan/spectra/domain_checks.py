@@ -11,7 +11,13 @@ from napari_mshan.io.cube import Modality
 from napari_mshan.io.slide import Slide
 from napari_mshan.messages import listed
 from napari_mshan.spectra.domain import SlideStatistics
-from napari_mshan.spectra.operating_range import DEGRADATIONS, severities, severity, usual_limit
+from napari_mshan.spectra.operating_range import (
+    DEGRADATIONS,
+    ORDINARY_TAIL,
+    severities,
+    severity,
+    usual_limit,
+)
 
 Limits = dict[str, dict[str, float]]
 """Each check's fitted values, by its name."""
@@ -102,7 +108,9 @@ class RangeCheck(DomainCheck, frozen=True, extra="allow"):
                 [severity(name, *pair) for pair in zip(slides, statistics, strict=True)]
             )
             if np.isfinite(values).any():
-                limits[name] = usual_limit(values[np.isfinite(values)], degradation.least_spread)
+                limits[name] = usual_limit(
+                    values[np.isfinite(values)], degradation.least_spread, ORDINARY_TAIL
+                )
         return cls(**limits)
 
     def reason(self, slide: Slide, statistics: SlideStatistics) -> str | None:

@@ -9,6 +9,7 @@ from napari_mshan.io.slide import Slide
 from napari_mshan.spectra.domain import SlideStatistics
 
 FOCUS, THICKNESS, LAMP, NOISE = range(4)
+ORDINARY_TAIL = 6
 THICKEST_FIELDS = 0.75
 """Fields hold more or less tissue, so a slide's thickness is this quantile of theirs."""
 
@@ -63,9 +64,14 @@ def severity(name: str, slide: Slide, statistics: SlideStatistics) -> float:
     return float(np.fmax.reduce(severities(name, slide, statistics), initial=np.nan))
 
 
-def usual_limit(values: np.ndarray, least_spread: float) -> float:
-    """An upper limit that ordinary slides pass, and that a few bad ones among them do not move."""
+def usual_limit(values: np.ndarray, least_spread: float, tail: float = 0) -> float:
+    """An upper limit that ordinary slides pass, and that a few bad ones among them do not move.
+
+    A value within `tail` deviations of the median is ordinary, however few are like it.
+    """
     median = np.median(values)
     spread = max(least_spread, 1.4826 * np.median(np.abs(values - median)))
     spread *= 1 + 2 / len(values)
-    return float(max(median + 3 * spread, np.quantile(values, 0.9) + 1.5 * spread))
+    farthest = values[values <= median + tail * spread].max()
+    limits = (median + 3 * spread, np.quantile(values, 0.9) + 1.5 * spread, farthest + spread / 2)
+    return float(max(limits))

@@ -55,7 +55,8 @@ def clipped_pixels(source: Cube, data: np.ndarray) -> np.ndarray:
     if source.dtype.kind == "f" or source.ignore_value is not None:
         planes[~np.isfinite(planes) | (planes == source.ignore_value)] = 0
     ceiling = planes.max()
-    return ((planes == ceiling).sum(axis=0, dtype=np.uint8) >= 2) & (ceiling > 0)
+    clipped = (planes == ceiling).sum(axis=0, dtype=np.uint8) >= 2
+    return clipped & (ceiling > 0 and np.count_nonzero(clipped) > 2)  # one may tie by chance
 
 
 def _few_stuck(values: np.ndarray) -> bool:

@@ -16,8 +16,10 @@ from napari_mshan.spectra.quality import saturated_share
 
 SLIDES_A_CLASS, PIXELS = (8, 200), 30_000_000
 """The fewest and the most slides that are read, and the pixels in between."""
-USUAL, MARGIN, DARK_MARGIN = 0.75, 1.5, 1.1
-"""A limit lies this far beyond what this share of a class's slides stay within."""
+USUAL, MARGINS = 0.75, np.array([1.5, 1.5, 1.1])
+"""The first three `Extremes` may lie this far beyond what this share of a class's slides show."""
+RARE = np.array([2.5, 2.5, 1.5])
+"""A training slide up to this far beyond holds a rare structure, such as a vessel, and no fault."""
 DARK_PICTURE = 0.12
 """A picture's transmittance under black ink."""
 
@@ -39,18 +41,21 @@ def fit_pixel_limits(
             for i in with_progress(chosen, "Finding limits", progress)
         ]
     )
-    usual = [np.quantile(worst[labels[chosen] == k, :3], USUAL, axis=0) for k in set(labels)]
-    region, pixel, darkest = np.max(usual, axis=0).tolist()
+    usual = np.max(
+        [np.quantile(worst[labels[chosen] == k, :3], USUAL, axis=0) for k in set(labels)], axis=0
+    )
+    ordinary = np.where(worst[:, :3] <= RARE * usual, worst[:, :3], usual).max(axis=0)
+    region, pixel, darkest = np.maximum(MARGINS * usual, MARGINS**0.5 * ordinary).tolist()
     opaque = reader.screen.limits.opaque
     if reader.transmittance and slides[0].modality is Modality.PICTURE:
         opaque = -np.log(DARK_PICTURE + reader.flare)
     sharpness = worst[np.isfinite(worst[:, 3]), 3]
     clipped = [max(map(saturated_share, spread(slides[i].fields, 4))) > 0.005 for i in chosen[::2]]
     return PixelLimits(
-        region=MARGIN * region,
-        pixel=MARGIN * pixel,
-        opaque=opaque and max(opaque, DARK_MARGIN * darkest),
-        sharpness=np.quantile(sharpness, 1 - USUAL) / MARGIN**2 if len(sharpness) else None,
+        region=region,
+        pixel=pixel,
+        opaque=opaque and max(opaque, darkest),
+        sharpness=np.quantile(sharpness, 1 - USUAL) / MARGINS[0] ** 2 if len(sharpness) else None,
         saturation=bool(np.mean(clipped) <= 1 - USUAL),
     )
 

@@ -143,10 +143,9 @@ def _entry(
     if verdict.refusal:
         return entry
     probabilities = calibrator.probabilities(logits, area)
-    hidden = could_hide(verdict.hidden_area, verdict.unassessed, final.card.lesion_area)
-    if hidden and not calibrator.is_positive(probabilities):
-        return entry._replace(reason=f"{verdict.advice} {HIDDEN}")
     call = calibrator.call(probabilities)
+    if call == 0 and could_hide(verdict.hidden_area, verdict.unassessed, final.card.lesion_area):
+        return entry._replace(reason=f"{verdict.advice} {HIDDEN}")
     return entry._replace(
         call="" if call is None else context.cohort.classes[call],
         reason=" ".join(calibrator.reasons(probabilities)),
