@@ -28,6 +28,8 @@ class Calibrator(BaseModel, frozen=True):
     normal_mean: float = 0.0
     normal_deviation: float = 0.0
     """Of those slides' calibrated log-odds."""
+    most_allowance: float = 0.0
+    """Nine in ten of the held-out slides that were called positive would still be called."""
 
     def calibrated(self, logits: np.ndarray) -> np.ndarray:
         return self.slope * logits + np.array(self.biases)
@@ -42,13 +44,13 @@ class Calibrator(BaseModel, frozen=True):
         """How far chance alone would take a large normal slide past the positive threshold.
 
         A slide's score is that of its worst part, so it follows a Gumbel distribution, which rises
-        by its scale with each e-fold of area.
+        by its scale with each e-fold of area. That is an upper bound, since patients differ too.
         """
         if not self.area or area <= self.area:
             return 0.0
         growth = GUMBEL_SCALE * self.normal_deviation * np.log(area / self.area)
         room = logit(self.positive_from) - (self.normal_mean + 3 * self.normal_deviation)
-        return float(max(0, growth - max(0, room)))
+        return float(np.clip(growth - max(0, room), 0, self.most_allowance))
 
     def call(self, probabilities: np.ndarray) -> int | None:
         """The class to call, or None for a close case."""
@@ -82,13 +84,16 @@ class Calibrator(BaseModel, frozen=True):
         (slope,), biases = fit_scaling(logits[None], labels, least=0.01)
         fitted = cls(slope=slope, biases=biases.tolist())
         if areas is not None:
-            normal = _log_odds(fitted.calibrated(logits[labels == 0]))
+            log_odds = _log_odds(fitted.calibrated(logits))
+            normal, spare = log_odds[labels == 0], log_odds[labels > 0] - logit(CLOSE[1])
+            spare = spare[spare > 0] if (spare > 0).any() else np.zeros(1)
             fitted = cls(
                 slope=slope,
                 biases=biases.tolist(),
                 area=np.quantile(areas[labels == 0], 0.9),
                 normal_mean=normal.mean(),
                 normal_deviation=normal.std(),
+                most_allowance=0.9 * np.quantile(spare, 0.1),
             )
         probabilities = 1 - fitted.probabilities(logits[labels > 0])[:, 0]
         _, owner, slides = np.unique(

@@ -101,11 +101,12 @@ def varied_colours(tiles: Tensor, view: int, drift: float, rng: np.random.Genera
     """A pretrained encoder's tiles, (tile, 3, y, x), mirrored or transposed by the bits of `view`.
 
     Each tile also gets a thickness, a strength of each colour and a lamp of its own. The
-    transposed views are also slightly out of focus.
+    fourth view is also slightly out of focus.
     """
     tiles = tiles.flip(3) if view & 1 else tiles
-    if view & 2:
-        tiles = _blurred(tiles.mT, BLUR_PER_DRIFT * drift * rng.uniform(0.4, 1))
+    tiles = tiles.mT if view & 2 else tiles
+    if view == 3:
+        tiles = _blurred(tiles, BLUR_PER_DRIFT * drift * rng.uniform(0.4, 1))
     normal = tiles.new_tensor(rng.normal(0, drift, (len(tiles), 7, 1, 1)))
     power = (COLOUR_THICKNESS * normal[:, :1] + COLOUR_STAIN * normal[:, 1:4]).exp()
     return (tiles**power * normal[:, 4:].exp()).clamp_(0, 1)

@@ -27,7 +27,7 @@ from napari_mshan.progress import Progress, following
 from napari_mshan.training.augmentation import varied_colours
 from napari_mshan.user_cache import cache_folder
 
-FORMAT = 2
+FORMAT = 1
 """Part of every key. It rises whenever the same inputs would give other features."""
 MOST_BYTES = 20e9
 """Beyond this, the files that were used longest ago are deleted."""

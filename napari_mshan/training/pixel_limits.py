@@ -20,6 +20,8 @@ USUAL, MARGINS = 0.75, np.array([1.5, 1.5, 1.1])
 """The first three `Extremes` may lie this far beyond what this share of a class's slides show."""
 RARE = np.array([2.5, 2.5, 1.5])
 """A training slide up to this far beyond holds a rare structure, such as a vessel, and no fault."""
+LEAST = np.array([10.0, 15.0, 0.0])
+"""A small cohort has not shown all that is ordinary."""
 DARK_PICTURE = 0.12
 """A picture's transmittance under black ink."""
 
@@ -45,7 +47,9 @@ def fit_pixel_limits(
         [np.quantile(worst[labels[chosen] == k, :3], USUAL, axis=0) for k in set(labels)], axis=0
     )
     ordinary = np.where(worst[:, :3] <= RARE * usual, worst[:, :3], usual).max(axis=0)
-    region, pixel, darkest = np.maximum(MARGINS * usual, MARGINS**0.5 * ordinary).tolist()
+    region, pixel, darkest = np.max(
+        [MARGINS * usual, MARGINS**0.5 * ordinary, LEAST], axis=0
+    ).tolist()
     opaque = reader.screen.limits.opaque
     if reader.transmittance and slides[0].modality is Modality.PICTURE:
         opaque = -np.log(DARK_PICTURE + reader.flare)

@@ -100,7 +100,8 @@ def test_validation_rows_of_one_class_do_not_leave_a_model_unvalidated(cohort, t
     assert load_model(run).card.validation["positives"] == 6
 
 
-def test_what_three_patients_support_is_said_everywhere(run, split_cohort):
+def test_what_three_patients_support_is_said_everywhere(split_cohort, tmp_path):
+    run = train(split_cohort, tmp_path, epochs=12, encoder="spectral")
     promise = run.read_metrics()["sensitivity"]
     assert (promise["asked"], promise["attained"]) == (0.95, 0.75)
     assert "they support 75%" in invoke("evaluate", run.folder).stdout
@@ -133,7 +134,7 @@ def test_disease_of_an_uncertain_type_is_still_disease(tmp_path):
     assert "telling carcinoma from adenoma" in " ".join(load_model(run).card.warnings)
     assert "AUC for carcinoma against adenoma" in invoke("evaluate", run.folder).stdout
     called = [
-        row["call"] != "normal" and float(row["p(normal)"]) <= 0.4
+        row["call"] != "normal" and float(row["p(normal)"] or 1) <= 0.4
         for row in read_table(run.predictions)
         if row["label"] != "normal"
     ]

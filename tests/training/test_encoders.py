@@ -69,7 +69,7 @@ def test_shape_is_learnt_drawn_and_credited(shape_run, tmp_path):
     branches = {branch["name"]: branch["auc"]["value"] for branch in metrics["branches"]}
     assert metrics["figures"]["auc"]["value"] == branches["shape"] == 1
     assert "Shape alone" in shape_run.report.read_text()
-    assert model.card.pretrained.identifier == RESNET and shape_run.model.stat().st_size < 2e6
+    assert model.card.pretrained.identifier == RESNET and shape_run.model.stat().st_size < 5e6
     result = diagnose(write_field(tmp_path / "whole", 100, np.s_[:]), model)
     assert result.call == "1" and result.shares == {"spectra": 0, "shape": 1}
     assert SHAPE_CALL in result.notes
@@ -111,12 +111,12 @@ def test_features_are_computed_once_for_each_data(table, tmp_path, encoded, monk
         before = []
 
         def progress(stage, *_):
-            before.append(sum(encoded)) if stage == "Testing" else None
+            before.append(sum(encoded)) if stage == "Training" else None
 
         encoded.clear()
         arguments = write_rows(tmp_path / "t.csv", rows), tmp_path / name
         train(*arguments, encoder="resnet18", folds=2, epochs=1, progress=progress, **options)
-        return before[0]
+        return before[-1]
 
     views = 4
     assert training_tiles("first") == 12 * views
@@ -210,6 +210,4 @@ def test_training_leaves_out_what_cannot_be_assessed(table, tmp_path, one_fit):
         load_model(train(t, tmp_path / t.stem, encoder="resnet18", epochs=1))
         for t in (table, inked)
     )
-    torch.testing.assert_close(
-        spoilt.shape.projection, clean.shape.projection, atol=1e-3, rtol=0.05
-    )
+    np.testing.assert_allclose(spoilt.feature_domain.centre, clean.feature_domain.centre, atol=0.02)

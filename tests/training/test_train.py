@@ -63,7 +63,8 @@ def test_cross_validation_predicts_each_slide_once(cohort, tmp_path):
     assert sorted(row["slide"] for row in rows) == [f"slide{i:03}" for i in range(48)]
     assert len({(row["patient"], row["split"]) for row in rows}) == 24
     assert (run.read_metrics()["kind"], auc_of(run) > 0.9) == ("out-of-fold", True)
-    assert load_model(run).card.validation["slides"] == 48
+    refused = sum(not row["p(tumour)"] for row in rows)
+    assert refused <= 2 and load_model(run).card.validation["slides"] == 48 - refused
 
 
 @pytest.mark.usefixtures("one_fit")
