@@ -21,6 +21,8 @@ from napari_mshan.models.shape import COMPONENTS
 
 PENALTIES, ROUNDS = (10.0, 3.0, 1.0, 0.3, 0.1, 0.03), 3
 """The penalties are relative to the variance of one standardised feature."""
+REFINED_FROM = 1.0
+"""Under a weaker penalty a fit memorises its own targets, which leaks labels between folds."""
 MOST_DIRECTIONS = 1024
 COMPONENT_SCALE = 0.25
 """The principal components enter with this deviation, which regularises their weights."""
@@ -123,7 +125,7 @@ def fit_probe(
     fits = []
     for penalty in PENALTIES:
         factors, scores = torch.linalg.cholesky(tiles.covariances + penalty * ridge), None
-        for number in range(1 + ROUNDS * (max(tiles.counts) > 1)):
+        for number in range(1 + ROUNDS * (max(tiles.counts) > 1 and penalty >= REFINED_FROM)):
             weights, intercepts = tiles.solve(factors, tiles.targets(classes, scores))
             scores = tiles.held_out(tiles.view_means, weights, intercepts)
             if number in (0, ROUNDS):
