@@ -49,7 +49,7 @@ class Calibrator(BaseModel, frozen=True):
         if not self.area or area <= self.area:
             return 0.0
         growth = GUMBEL_SCALE * self.normal_deviation * np.log(area / self.area)
-        room = logit(self.positive_from) - (self.normal_mean + 3 * self.normal_deviation)
+        room = logit(self.positive_from) - (self.normal_mean + 4 * self.normal_deviation)
         return float(np.clip(growth - max(0, room), 0, self.most_allowance))
 
     def call(self, probabilities: np.ndarray) -> int | None:

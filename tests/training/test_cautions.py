@@ -61,8 +61,8 @@ def test_a_fold_s_model_has_its_cohort_s_warnings(cohort, tmp_path):
     assert "follows the batch" in said
 
 
-def test_a_sound_model_has_no_warning(run, tumour):
-    assert diagnose(tumour, run).notes == [DEMONSTRATION]
+def test_a_sound_model_has_no_warning(run, split_cohort):
+    assert diagnose(rows_of(split_cohort)[-1][0], run).notes == [DEMONSTRATION]
 
 
 def test_a_model_at_chance_says_so_with_each_call(split_cohort, tumour, tmp_path):

@@ -207,7 +207,7 @@ def test_training_leaves_out_what_cannot_be_assessed(table, tmp_path, one_fit):
     rows[0][0] = tmp_path / "slide"
     inked = write_rows(tmp_path / "t.csv", rows, SPLIT)
     clean, spoilt = (
-        load_model(train(t, tmp_path / t.stem, encoder="resnet18", epochs=1))
+        load_model(train(t, tmp_path / t.stem, encoder="resnet18", epochs=1, drift=0))
         for t in (table, inked)
     )
-    np.testing.assert_allclose(spoilt.feature_domain.centre, clean.feature_domain.centre, atol=0.02)
+    np.testing.assert_allclose(spoilt.feature_domain.centre, clean.feature_domain.centre, atol=1e-4)
