@@ -71,7 +71,8 @@ def test_open_diagnose_and_switch(state, normal, tumour):
     assert (calls.count("tumour"), calls[-1]) == (1, None)
 
 
-def test_no_qt_is_loaded():
+def test_no_qt_is_loaded(monkeypatch):
+    monkeypatch.delenv("PYTEST_ADDOPTS", raising=False)  # they may name a plugin
     test = f"{__file__}::test_open_diagnose_and_switch"
     script = (
         "import sys, pytest; sys.modules.update(qtpy=None, PyQt6=None, PyQt5=None, PySide6=None); "
