@@ -122,5 +122,5 @@ HARMLESS = {
     "slight blur": lambda f: f.blurred(f.between(0.3, 0.7)),
     "a bad end band": end_band,
 }
-NOT_IN_SCANS = ("missing patch", "missing bands", "a bad end band", "glare")
-"""A colour scan has no such values, and its pure white is glass."""
+NOT_IN_SCANS = ("missing patch", "missing bands", "a bad end band")
+"""A colour scan has no such values."""

@@ -1,6 +1,6 @@
 """The tissue that a model could not assess, and what follows for its call."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,10 +12,8 @@ from napari_mshan.io.slide import Slide
 from napari_mshan.messages import listed
 from napari_mshan.models.screen import SPECK, Fault
 
-HIDDEN_SHARE = 1 / 3
-"""A lesion may be missed once this much of it is covered."""
-MOST_UNASSESSED = 0.25
-"""However it is scattered."""
+LEAST_ASSESSED = 0.1
+"""With less, a field is left out of the bag, and a slide is refused."""
 ADVICE = {
     Fault.MISSING: "Values are missing in {}: copy or image it again.",
     Fault.SATURATED: "The camera is saturated in {}: image it again, with a shorter exposure.",
@@ -61,6 +59,11 @@ class Mask:
         near = ndimage.maximum_filter(regions, 2 * (SPECK // step) + 1)
         return np.where(regions, 0, np.where(near, values.clip(max=0), values))
 
+    def peaks(self, maps: Sequence[np.ndarray], step: int) -> list[list[float]]:
+        """(2, K - 1): the strongest evidence in a branch's maps, before and after clearing."""
+        pairs = [(v[1:], self.cleared(field, v[1:], step)) for field, v in enumerate(maps)]
+        return np.max([np.max(pair, axis=(2, 3)) for pair in pairs], axis=0).tolist()
+
     def advice(self, slide: Slide) -> str:
         """What to do about the commonest fault."""
         fault = max(ADVICE, key=self.share)
@@ -70,22 +73,27 @@ class Mask:
         return ADVICE[fault].format(where, kind=kind.get(slide.modality, "features"))
 
 
-def region_area(maps: FieldMaps, *, by_peak: bool = False) -> float:
-    """The pixels, as the model sees them, of the largest connected region of a map of shares.
+def largest_area(shares: FieldMaps) -> float:
+    """The pixels, as the model sees them, in the largest connected region of a map of shares."""
+    return max(
+        (np.bincount(labels, values).max() * pixels for labels, values, pixels in _regions(shares)),
+        default=0.0,
+    )
 
-    With `by_peak`, the map is evidence, and the region is the positive one around its peak.
-    """
-    best = (0.0, 0.0)
+
+def peak_area(evidence: FieldMaps) -> float:
+    """The same for the region of positive evidence around its peak."""
+    peaks = (
+        (values.max(), (labels == labels[values.argmax()]).sum() * pixels)
+        for labels, values, pixels in _regions(evidence)
+    )
+    return float(max(peaks, default=(0, 0))[1])
+
+
+def _regions(maps: FieldMaps) -> Iterator[tuple[np.ndarray, np.ndarray, float]]:
+    """For each grid: its cells' connected positive regions, their values and a cell's pixels."""
     for _, grid in maps.placed:
         if grid.values.max() > 0:
             labels, _ = ndimage.label(grid.values > 0, np.ones((3, 3)))
-            counts = np.bincount(labels.ravel(), None if by_peak else grid.values.ravel())
-            cells = counts * (grid.step / maps.slide.fields[0].zoom) ** 2
-            peak = (grid.values.max(), cells[labels.flat[grid.values.argmax()]])
-            best = max(best, peak if by_peak else (0.0, cells[1:].max()))
-    return float(best[1])
-
-
-def could_hide(hidden_area: float, share: float, lesion_area: float) -> bool:
-    """Whether a negative call must be withheld."""
-    return hidden_area >= HIDDEN_SHARE * lesion_area or share > MOST_UNASSESSED
+            pixels = (grid.step / maps.slide.fields[0].zoom) ** 2
+            yield labels.ravel(), grid.values.ravel(), pixels

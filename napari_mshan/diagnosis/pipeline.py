@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from napari_mshan.diagnosis.compatibility import acquisition_mismatches, cannot_run
+from napari_mshan.diagnosis.decision import decide
 from napari_mshan.diagnosis.maps import map_step
-from napari_mshan.diagnosis.mask import could_hide
 from napari_mshan.diagnosis.reading import Reading, field_maps, read_slide
 from napari_mshan.diagnosis.result import Result
 from napari_mshan.io.slide import Slide, StrPath, open_slide
-from napari_mshan.messages import AT_EDGE, HIDDEN, UNVALIDATED
+from napari_mshan.messages import UNVALIDATED
 from napari_mshan.models.devices import pick_device, within_memory
 from napari_mshan.models.model import Model, load_model
 from napari_mshan.progress import Progress, silent
@@ -41,29 +41,25 @@ def score(
         return Result(slide, model, model.classes[1], reasons=causes, unassessed=1.0)
     slide = slide.at(card.acquisition.pixel_size)
     reading = within_memory(lambda budget: read_slide(slide, model, budget, progress), place)
-    result, at_edge = _explained(slide, model, reading)
-    if reasons := acquisition_mismatches(slide, card.acquisition) or reading.refusals:
+    result = _explained(slide, model, reading)
+    if reasons := acquisition_mismatches(slide, card.acquisition):
         return replace(result, reasons=reasons)
     assert result.logits is not None
-    calibrator, mask = card.calibrator, reading.mask
-    probabilities = calibrator.probabilities(result.logits, mask.areas.sum())
-    if calibrator.is_positive(probabilities):
-        lessened = result.logits - at_edge * (np.arange(len(model.classes)) > 0)
-        if not calibrator.is_positive(calibrator.probabilities(lessened, mask.areas.sum())):
-            return replace(result, reasons=[mask.advice(slide), AT_EDGE])
-    call = calibrator.call(probabilities)
-    if call == 0 and could_hide(reading.hidden_area, mask.share(), card.lesion_area):
-        return replace(result, reasons=[mask.advice(slide), HIDDEN])
+    reasons, call, probabilities = decide(
+        result.logits, reading.findings, card.fusion, card.calibrator, card.lesion_area
+    )
+    if probabilities is None:
+        return replace(result, reasons=reasons)
     return replace(
         result,
         call=None if call is None else model.classes[call],
         probabilities=dict(zip(model.classes, probabilities.tolist(), strict=True)),
-        reasons=calibrator.reasons(probabilities),
+        reasons=reasons,
     )
 
 
-def _explained(slide: Slide, model: Model, reading: Reading) -> tuple[Result, float]:
-    """A result with no call yet, and how much of its peak of evidence lay beside the mask."""
+def _explained(slide: Slide, model: Model, reading: Reading) -> Result:
+    """A result with no call yet."""
     outputs, mask = reading.outputs, reading.mask
     fusion, calibrator = model.card.fusion, model.card.calibrator
     by_branch = {name: output.logits for name, output in outputs.items()}
@@ -86,13 +82,11 @@ def _explained(slide: Slide, model: Model, reading: Reading) -> tuple[Result, fl
         [mask.cleared(index, field[row], step) for index, field in enumerate(maps)]
         for row in (0, target)
     )
-    at_edge = 0.0
     for index in mask.cells:
-        if cleared := evidence[index].max() < maps[index][target].max():
-            at_edge = max(at_edge, maps[index][target].max())
+        cleared = evidence[index].max() < maps[index][target].max()
         if (cleared or mask.shares[index, 0] < 0.5) and evidence[index].max() <= 0:
             scores[index] = min(scores[index], 0)
-    result = Result(
+    return Result(
         slide,
         model,
         model.classes[target],
@@ -104,5 +98,3 @@ def _explained(slide: Slide, model: Model, reading: Reading) -> tuple[Result, fl
         unassessed=mask.share(),
         unassessed_maps=field_maps(slide, model, mask.layers(0, evidence)),
     )
-    peak = max(values.max() for values in evidence) if at_edge else 0
-    return result, 1e3 if at_edge and peak <= 0 else float(max(0, at_edge - peak))

@@ -8,8 +8,9 @@ from torch import Tensor
 
 from napari_mshan.diagnosis.bad_bands import lost_bands, marked
 from napari_mshan.diagnosis.branch_output import BranchOutput
+from napari_mshan.diagnosis.decision import Findings
 from napari_mshan.diagnosis.maps import FieldMaps, Grid, map_step
-from napari_mshan.diagnosis.mask import Mask, region_area
+from napari_mshan.diagnosis.mask import LEAST_ASSESSED, Mask, largest_area
 from napari_mshan.diagnosis.shape_pass import read_bag, read_shape, sampled_distances
 from napari_mshan.diagnosis.spectral_pass import read_spectra
 from napari_mshan.io.bag import BagTiles
@@ -24,17 +25,14 @@ from napari_mshan.progress import Progress
 from napari_mshan.spectra.domain import SlideStatistics
 from napari_mshan.spectra.domain_checks import first_failure, unlike
 
-MOST_FOREIGN, LEAST_ASSESSED = 0.5, 0.1
+MOST_FOREIGN = 0.5
 
 
 class Reading(NamedTuple):
     outputs: dict[Branch, BranchOutput]
     mask: Mask
     statistics: SlideStatistics
-    refusals: list[str]
-    """Why the slide gets no probability, whatever the branches say."""
-    hidden_area: float
-    """The pixels of the largest region that was not assessed."""
+    findings: Findings
 
 
 @torch.inference_mode()
@@ -68,12 +66,22 @@ def read_slide(
     refusals += first_failure(model.card.limits, slide, statistics)
     refusals += [OTHER_TISSUE] * (other_tissue or unreadable)
     refusals += [EXTREME] * (not all(np.isfinite(o.logits).all() for o in outputs.values()))
-    hidden_area = 0.0
+    findings = _findings(slide, model, outputs, mask, refusals[0] if refusals else "")
+    return Reading(outputs, mask, statistics, findings)
+
+
+def _findings(
+    slide: Slide, model: Model, outputs: dict[Branch, BranchOutput], mask: Mask, refusal: str
+) -> Findings:
+    hidden_area, peaks = 0.0, None
     if any(cells[1].any() for cells in mask.cells.values()):
-        drawn = next(output.maps for output in outputs.values() if output.maps)
-        regions = mask.layers(1, [maps[0] for maps in drawn])
-        hidden_area = region_area(field_maps(slide, model, regions))
-    return Reading(outputs, mask, statistics, refusals[:1], hidden_area)
+        drawn = {name: output.maps for name, output in outputs.items() if output.maps}
+        regions = mask.layers(1, [maps[0] for maps in next(iter(drawn.values()))])
+        hidden_area = float(largest_area(field_maps(slide, model, regions)))
+        step = map_step(slide, model.step)
+        peaks = {name: mask.peaks(maps, step) for name, maps in drawn.items()}
+    area = float(mask.areas.sum())
+    return Findings(refusal, area, hidden_area, mask.share(), mask.advice(slide), peaks)
 
 
 def field_maps(slide: Slide, model: Model, values: list[np.ndarray]) -> FieldMaps:

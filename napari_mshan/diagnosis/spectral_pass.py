@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 from napari_mshan.diagnosis.branch_output import BranchOutput
 from napari_mshan.diagnosis.maps import map_step
-from napari_mshan.diagnosis.mask import Mask
+from napari_mshan.diagnosis.mask import LEAST_ASSESSED, Mask
 from napari_mshan.io.slide import Slide
 from napari_mshan.models.bags import Instances
 from napari_mshan.models.chunks import Chunk, chunks_of
@@ -24,9 +24,6 @@ from napari_mshan.models.screen import Fault
 from napari_mshan.models.workers import in_parallel
 from napari_mshan.progress import Progress, following
 from napari_mshan.spectra.domain import FieldStatistics, SlideStatistics
-
-LEAST_ASSESSED = 0.1
-"""With less, a field is left out of the bag."""
 
 
 class Encoded(NamedTuple):

@@ -14,7 +14,7 @@ from napari_mshan.io.scan import Scan
 TILE, RESOLUTION = 224, 0.5
 """Pixels a side, and the default micrometres a pixel: a 20× objective's."""
 MAX_TILES = 500_000
-TISSUE_SHARE, BLACK = 0.2, 90
+TISSUE_SHARE, BLACK, WHITE = 0.2, 90, 253
 STAIN_DENSITY, STAIN_HUE = 0.07, 0.035
 """Tissue absorbs this much more than glass in one colour, and this much less in another."""
 
@@ -30,6 +30,8 @@ class ScanTiles(Sequence[Cube]):
     """The scan's pixels along a tile's side."""
     places: np.ndarray
     """(tile, 2): each one's row and column, among tiles that start at the scan's corner."""
+    lost: frozenset[tuple[int, int]] = frozenset()
+    """The places at which pure white is missing data."""
 
     @classmethod
     def find(cls, scan: Scan, resolution: float) -> "ScanTiles":
@@ -43,14 +45,21 @@ class ScanTiles(Sequence[Cube]):
         if black.any():  # ink that touches the tissue may lie on more of it
             either = _shares(tissue | black, scan, span) >= TISSUE_SHARE
             kept |= either & binary_dilation(kept, np.ones((3, 3), bool))
-        places = np.argwhere(kept)
+        lost = _shares(holes(scan.overview, tissue, span / scan.overview_step), scan, span) > 0
+        places = np.argwhere(kept | lost)
         if not len(places):
             raise InputError(f"{scan.path}: no stained tissue was found in this scan")
         if len(places) > MAX_TILES:
             raise InputError(
                 f"{scan.path}: {len(places):,} tiles of tissue is past the limit of {MAX_TILES:,}"
             )
-        return cls(scan, resolution, span, places.astype(np.int32))
+        return cls(
+            scan,
+            resolution,
+            span,
+            places.astype(np.int32),
+            frozenset((y, x) for y, x in np.argwhere(lost).tolist()),
+        )
 
     def __len__(self) -> int:
         return len(self.places)
@@ -63,14 +72,20 @@ class ScanTiles(Sequence[Cube]):
         if isinstance(index, slice):
             return replace(self, places=self.places[index])
         top, left = (self.places[index] * self.span).tolist()
-        zoom = self.span / TILE
+        zoom, lost = self.span / TILE, (top // self.span, left // self.span) in self.lost
+
+        def read() -> np.ndarray:
+            picture = self.scan.picture((top, left), zoom, (TILE, TILE)).transpose(2, 0, 1)
+            return picture * (picture.min(axis=0) < WHITE) if lost else picture
+
         return Cube(
             files=(self.scan.path,),
             name=f"y{top} x{left}",
             shape=(3, TILE, TILE),
             dtype=np.dtype(np.uint8),
-            read=lambda: self.scan.picture((top, left), zoom, (TILE, TILE)).transpose(2, 0, 1),
+            read=read,
             scale=255,
+            ignore_value=0 if lost else None,
             pixel_size=self.resolution,
             origin=(top, left),
             zoom=zoom,
@@ -92,6 +107,25 @@ def stained(picture: np.ndarray) -> np.ndarray:
         & (most - least > STAIN_HUE * np.maximum(1, 2 * most))
         & (least < 1.7)
     )
+
+
+def holes(picture: np.ndarray, tissue: np.ndarray, side: float) -> np.ndarray:
+    """Where a scan lost part of its tissue: pure white, which touches tissue and is no padding.
+
+    A hole has at least half the area of a tile, which is `side` pixels wide. Where the glass around
+    the tissue is itself pure white, a hole is just as likely a lumen, and none is found.
+    """
+    from scipy import ndimage
+
+    white = picture.min(axis=2) >= WHITE
+    if not white.any():
+        return white
+    beside = ndimage.maximum_filter(tissue, 5) & ~tissue
+    regions, count = ndimage.label(white)
+    chosen = np.bincount(regions[white], minlength=count + 1) >= side**2 / 2
+    chosen &= np.bincount(regions[beside], minlength=count + 1) > 0
+    chosen[np.r_[regions[0], regions[-1], regions[:, 0], regions[:, -1]]] = False
+    return chosen[regions] & (2 * (beside & white).sum() < (beside & ~white).sum())
 
 
 def _shares(tissue: np.ndarray, scan: Scan, span: int) -> np.ndarray:

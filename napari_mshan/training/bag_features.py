@@ -18,16 +18,13 @@ def bag_features(tiles: Sequence[Cube]) -> Tensor:
 
 
 class BagFeatures:
-    """Has the interface of `CohortFeatures`."""
+    """Is read as `CohortFeatures` is."""
 
     card, views = None, 1
 
     def __init__(self, cohort: ValidatedCohort) -> None:
         self.cohort, self.width = cohort, cohort.acquisition.band_count
         self.tile_count = sum(len(slide.fields) for slide in cohort.samples)
-
-    def fill(self, indices: Sequence[int]) -> None:
-        pass
 
     def augmented(self, index: int) -> Tensor:
         return bag_features(self.cohort.samples[index].fields)[None]

@@ -11,7 +11,7 @@ from scipy.ndimage import gaussian_filter
 from scipy.special import logsumexp
 
 from napari_mshan.diagnosis.bad_bands import band_loss
-from napari_mshan.diagnosis.mask import region_area
+from napari_mshan.diagnosis.mask import peak_area
 from napari_mshan.diagnosis.pipeline import score
 from napari_mshan.diagnosis.reading import Reading, read_slide
 from napari_mshan.diagnosis.result import Result
@@ -79,7 +79,7 @@ def measure_range(
         list(islice(_right(model, slides[:TRIED_SLIDES], positive, budget), SLIDES_A_KIND))
         for positive, slides in enumerate(held_out)
     )
-    areas = [region_area(r.evidence_maps, by_peak=True) for r in diseased if r.evidence_maps]
+    areas = [peak_area(r.evidence_maps) for r in diseased if r.evidence_maps]
     if any(areas):
         model = model.with_card(lesion_area=min(filter(None, areas)))
     if not (normal and diseased) or model.card.acquisition.modality is Modality.FEATURES:

@@ -6,21 +6,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from napari_mshan.diagnosis.mask import could_hide
+from napari_mshan.diagnosis.decision import Decision, Findings, decide
 from napari_mshan.diagnosis.pipeline import score
 from napari_mshan.evaluation.evaluator import EXPLAINED_SLIDES, explain
 from napari_mshan.evaluation.faithfulness import Scores
 from napari_mshan.evaluation.predictions import SlidePrediction
 from napari_mshan.io.writing import write_whole
-from napari_mshan.messages import HIDDEN
-from napari_mshan.models.calibrator import Calibrator
 from napari_mshan.models.model import Model, load_model
 from napari_mshan.settings.resolution import Settings
 from napari_mshan.training.builder import FINAL, Fitted, ModelBuilder
 from napari_mshan.training.context import RunContext
 from napari_mshan.training.schedule import Epoch
 from napari_mshan.training.splits import SHARES
-from napari_mshan.training.stacking import HeldOut, Verdict, calibrate, candidates, finalised
+from napari_mshan.training.stacking import HeldOut, calibrate, candidates, finalised
 from napari_mshan.training.validated_cohort import ValidatedCohort
 
 ENOUGH_VALIDATION_PATIENTS, INNER_FOLDS = 20, 3
@@ -47,7 +45,7 @@ class TrainingOutcome(NamedTuple):
 
 class _Fold(NamedTuple):
     held: HeldOut
-    verdicts: list[Verdict]
+    findings: list[Findings]
     explained: list[Scores]
 
 
@@ -85,7 +83,7 @@ def cross_validation(context: RunContext, folds: list[np.ndarray]) -> TrainingOu
     """Each fold gets its own basis, domain and branches, and is calibrated on the other folds."""
     cohort, names = context.cohort, [f"fold {number}" for number in range(1, len(folds) + 1)]
     results = [_fold(context, name, held) for name, held in zip(names, folds, strict=True)]
-    usable = [_usable(fold.held, fold.verdicts) for fold in results]
+    usable = [_usable(fold.held, fold.findings) for fold in results]
     held_out = HeldOut.joined(usable)
     kept = calibrate(context, held_out, candidates(context))[0].weights
     train, val = cohort.divide(cohort.development, TRAIN_AND_VAL)
@@ -99,10 +97,10 @@ def cross_validation(context: RunContext, folds: list[np.ndarray]) -> TrainingOu
         splits.append((others, usable[number]))
         fusion, calibrator = calibrate(context, others, candidates(context))
         held = fold.held
-        slides = zip(
-            held.indices, fusion.fused(held.logits), held.areas, fold.verdicts, strict=True
-        )
-        entries += [_entry(context, name, calibrator, model, *slide) for slide in slides]
+        slides = zip(held.indices, fusion.fused(held.logits), fold.findings, strict=True)
+        for index, logits, findings in slides:
+            decision = decide(logits, findings, fusion, calibrator, model.card.lesion_area)
+            entries.append(_entry(cohort, index, name, decision))
         if (path := context.run.work / f"{name}.safetensors").exists():
             models.append(finalised(context, load_model(path), others).with_card(**measured))
     method = (
@@ -122,34 +120,21 @@ def cross_validation(context: RunContext, folds: list[np.ndarray]) -> TrainingOu
     )
 
 
-def _usable(held: HeldOut, verdicts: list[Verdict]) -> HeldOut:
-    return held.where(np.array([not verdict.refusal for verdict in verdicts], bool))
+def _usable(held: HeldOut, findings: list[Findings]) -> HeldOut:
+    return held.where(np.array([not slide.refusal for slide in findings], bool))
 
 
-def _entry(
-    context: RunContext,
-    fold: str,
-    calibrator: Calibrator,
-    final: Model,
-    index: int,
-    logits: np.ndarray,
-    area: float,
-    verdict: Verdict,
-) -> SlidePrediction:
-    row, fingerprint = context.cohort.rows[index], context.cohort.slides[index].fingerprint
-    entry = SlidePrediction(
-        row.slide, row.patient, row.label, fold, "", verdict.refusal, fingerprint, None
-    )
-    if verdict.refusal:
-        return entry
-    probabilities = calibrator.probabilities(logits, area)
-    call = calibrator.call(probabilities)
-    if call == 0 and could_hide(verdict.hidden_area, verdict.unassessed, final.card.lesion_area):
-        return entry._replace(reason=f"{verdict.advice} {HIDDEN}")
-    return entry._replace(
-        call="" if call is None else context.cohort.classes[call],
-        reason=" ".join(calibrator.reasons(probabilities)),
-        probabilities=probabilities.tolist(),
+def _entry(cohort: ValidatedCohort, index: int, fold: str, decision: Decision) -> SlidePrediction:
+    row, (reasons, call, probabilities) = cohort.rows[index], decision
+    return SlidePrediction(
+        row.slide,
+        row.patient,
+        row.label,
+        fold,
+        "" if call is None else cohort.classes[call],
+        " ".join(reasons),
+        cohort.slides[index].fingerprint,
+        None if probabilities is None else probabilities.tolist(),
     )
 
 
@@ -166,25 +151,24 @@ def _fold(context: RunContext, name: str, held: np.ndarray) -> _Fold:
             }
             builder.model(fitted).save(path.with_suffix(".safetensors"))
             write_whole(path, json.dumps(_scored(builder, fitted, held) | {"histories": histories}))
-        builder.drop_cache()
+        builder.data.drop_cache()
     stored = json.loads(path.read_bytes())
     if "found" in stored:  # format 1, which has one branch
         logits, refusals = zip(*stored["found"], strict=True)
-        stored |= {"verdicts": [[refusal] for refusal in refusals], "areas": [0] * len(held)}
+        stored |= {"findings": [[refusal] for refusal in refusals]}
         stored |= {"logits": {"network": logits}, "histories": {name: stored["history"]}}
     for fit, epochs in stored["histories"].items():
         context.histories[fit] = [Epoch(*epoch) for epoch in epochs]
     by_branch = {branch: np.array(rows) for branch, rows in stored["logits"].items()}
-    verdicts = [Verdict(*verdict) for verdict in stored["verdicts"]]
-    return _Fold(
-        HeldOut(held, by_branch, np.array(stored["areas"])), verdicts, stored.get("explained", [])
-    )
+    findings = [Findings(*slide) for slide in stored["findings"]]
+    areas = np.array([slide.area for slide in findings])
+    return _Fold(HeldOut(held, by_branch, areas), findings, stored.get("explained", []))
 
 
 def _scored(builder: ModelBuilder, fitted: Fitted, held: np.ndarray) -> dict[str, Any]:
-    """A fold's logits and verdicts, and the faithfulness of a few of its explanations."""
+    """A fold's logits and findings, and the faithfulness of a few of its explanations."""
     context, cohort, model = builder.context, builder.context.cohort, builder.model(fitted)
-    scored, verdicts = builder.held_out(fitted, held)
+    scored, findings = builder.held_out(fitted, held)
     explained: list[Scores] = []
     if fitted.network:
         network = Fitted(fitted.network)
@@ -196,9 +180,4 @@ def _scored(builder: ModelBuilder, fitted: Fitted, held: np.ndarray) -> dict[str
                 result = score(cohort.slides[index], model, device=str(context.fabric.device))
                 explain(explained, cohort.rows[index], result, most)
     stored = {branch: rows.tolist() for branch, rows in scored.logits.items()}
-    return {
-        "logits": stored,
-        "verdicts": verdicts,
-        "areas": scored.areas.tolist(),
-        "explained": explained,
-    }
+    return {"logits": stored, "findings": findings, "explained": explained}

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from napari_mshan.io.cube import Modality
 from napari_mshan.io.slide import Slide
 from napari_mshan.models.chunks import field_batches, sampled_batches
 from napari_mshan.models.model import Model
@@ -33,9 +32,6 @@ def fit_spectra(
     search: bool,
 ) -> tuple[Basis, Domain]:
     """Statistics come from a few rows of some fields; only the `search` reads whole slides."""
-    if acquisition.modality is Modality.FEATURES:
-        nothing = np.zeros(acquisition.band_count), np.zeros((acquisition.band_count, 0))
-        return Basis(*nothing, np.ones(acquisition.band_count)), Domain(*nothing)
     reader = Preprocessor(acquisition, settings.preprocessing).to(device)
     samples = (
         reader.spectra(field_batch)

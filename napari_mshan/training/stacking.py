@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -14,16 +14,6 @@ from napari_mshan.models.model import Model
 from napari_mshan.training.context import RunContext
 
 Candidates = Sequence[Sequence[Branch]]
-
-
-class Verdict(NamedTuple):
-    """What the checks made of a held-out slide."""
-
-    refusal: str
-    """Why it gets no probability, or ''."""
-    hidden_area: float = 0
-    unassessed: float = 0
-    advice: str = ""
 
 
 @dataclass(frozen=True)

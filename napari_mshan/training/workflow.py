@@ -111,7 +111,7 @@ def run_training(
             outcome = (cross_validation if settings.cohort.folds else one_split)(context, folds)
             if first:
                 _finish(context, outcome)
-            outcome.builder.drop_cache()
+            outcome.builder.data.drop_cache()
         fabric.barrier()
         if first:
             _remove_work(run)

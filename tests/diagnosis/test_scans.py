@@ -12,7 +12,7 @@ from napari_mshan.settings.resolution import resolve
 from napari_mshan.training import builder
 from napari_mshan.training.validated_cohort import prepare
 from tests.making import rows_of, write_rows
-from tests.scans import simulated_scan, write_scan
+from tests.scans import GLASS, simulated_scan, write_scan
 
 pytestmark = pytest.mark.usefixtures("one_fit")
 
@@ -43,6 +43,17 @@ def test_the_tumour_tiles_are_one_hotspot_in_the_file_s_coordinates(result, tmp_
 def test_glass_is_in_no_hotspot_at_any_threshold(result):
     (everything,) = result.hotspots(-100)
     np.testing.assert_array_equal(everything.box, [(2 * 224, 3 * 224), (7 * 224, 7 * 224)])
+
+
+@pytest.mark.parametrize(("glass", "call"), [(GLASS, None), (255, "normal")])
+def test_a_white_hole_is_missing_tissue_unless_glass_is_white(scan_run, tmp_path, glass, call):
+    picture = simulated_scan(7, [(y + 1, x + 1) for y, x in np.ndindex(3, 3)], grid=(5, 5))
+    picture[(picture == GLASS).all(axis=2)] = glass
+    picture[2 * 224 : 3 * 224, 2 * 224 : 3 * 224] = 255
+    result = diagnose(write_scan(tmp_path / "holed.tif", picture), scan_run)
+    assert result.call == call
+    assert result.unassessed == pytest.approx(0 if call else 1 / 9, abs=0.02)
+    assert call or "missing" in result.reasons[0]
 
 
 def test_another_magnification_is_rescaled_unless_it_lacks_the_detail(scan_run, tmp_path):
