@@ -97,16 +97,14 @@ class Screen:
             mark(Fault.SATURATED, clipped)
         if limits.opaque and (brightness > limits.opaque).any():
             mark(Fault.OPAQUE, brightness > limits.opaque)
+        regions = torch.zeros_like(faults, dtype=torch.bool)
         if limits.region:
             distances = self._distances(planes)
             if (odd := distances > limits.region).any():
-                mark(
-                    Fault.FOREIGN,
-                    (distances > (limits.pixel or torch.inf)) | self._opened(odd | (faults > 0)),
-                )
-        regions = faults > 0
-        if regions.any():
-            regions = self._opened(regions)
+                regions = self._clustered(odd)
+                mark(Fault.FOREIGN, regions | (distances > (limits.pixel or torch.inf)))
+        if faults.any():
+            regions = regions | self._opened(faults > 0)
             rimmed = faults * (regions | (faults == Fault.OPAQUE))
             faults = torch.where(faults > 0, faults, _dilated(rimmed, 3, 1).to(torch.uint8))
         if (
@@ -129,7 +127,9 @@ class Screen:
         brightness = planes[:, :, :2].mean(2)
         opaque = ~(brightness <= (self.limits.opaque or torch.inf))
         distances = self._distances(planes).nan_to_num(0)
-        region, darkest = (self._eroded(values) for values in (distances, brightness.nan_to_num(0)))
+        windows = self._windows(distances).flatten(3)
+        region = windows.topk(self._cluster(distances), sorted=False).values.amin(3)
+        darkest = self._eroded(brightness.nan_to_num(0))
         sharpness = self._sharpness(planes, self._opened(opaque))
         return Extremes(
             float(region.max()),
@@ -188,6 +188,22 @@ class Screen:
     @property
     def _speck(self) -> int:
         return max(2, SPECK // self.binning)
+
+    def _cluster(self, values: Tensor) -> int:
+        return min(self._speck**2, values[0].numel())
+
+    def _windows(self, values: Tensor) -> Tensor:
+        """(F, window, window, y, x): squares of three specks a side, one speck apart."""
+        side = self._speck
+        down, across = (side + -length % side for length in values.shape[1:])
+        padded = F.pad(values, (side, across, side, down))
+        return padded.unfold(1, 3 * side, side).unfold(2, 3 * side, side)
+
+    def _clustered(self, mask: Tensor) -> Tensor:
+        """The pixels that fill a speck's area in some window. Unlike an opening, it keeps a line."""
+        dense = self._windows(mask.to(torch.int16)).sum((3, 4)) >= self._cluster(mask)
+        near = _dilated(dense, 3, 1).repeat_interleave(self._speck, 1)[:, : mask.shape[1]]
+        return mask & (near.repeat_interleave(self._speck, 2)[..., : mask.shape[2]] > 0)
 
     def _eroded(self, values: Tensor) -> Tensor:
         """The least in each square of a speck's size."""
