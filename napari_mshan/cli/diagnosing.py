@@ -68,7 +68,7 @@ def diagnose(
     raise typer.Exit(failed)
 
 
-def print_result(result: "Result") -> None:
+def print_result(result: Result) -> None:
     lines = [result.probability_text, result.shares_text, *result.reasons]
     if result.valid and result.call != result.model.classes[0] and len(result.ranking) > 1:
         names = [result.slide.fields[index].name for index in result.ranking[:3]]

@@ -82,7 +82,7 @@ def _has_display() -> bool:
     )
 
 
-def _launch(slide: "Slide", device: str | None = None, model: str | None = None) -> None:
+def _launch(slide: Slide, device: str | None = None, model: str | None = None) -> None:
     try:
         from napari_mshan.gui.launch import launch
     except ImportError as error:

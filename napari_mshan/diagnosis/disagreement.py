@@ -1,7 +1,5 @@
 """Where two models' results on one slide differ."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 

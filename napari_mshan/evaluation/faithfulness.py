@@ -111,7 +111,7 @@ def _windows(result: Result) -> tuple[torch.Tensor, np.ndarray]:
     for index, y, x in corners:
         rows, columns = y + np.arange(size[0]), x + np.arange(size[1])
         absorbance.append(
-            preprocessor.absorbance(FieldBatch(fields[index]), rows.tolist())[0, :, columns]
+            preprocessor.absorbance(FieldBatch(fields[index]), rows.tolist())[0, :, x : x + size[1]]
         )
         evidence.append(grids[index].values[np.ix_(rows // cell, columns // cell)])
     return torch.stack(absorbance), np.stack(evidence)

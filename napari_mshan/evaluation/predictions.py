@@ -1,7 +1,5 @@
 """The table of one prediction for each slide."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property

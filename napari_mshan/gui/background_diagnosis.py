@@ -1,7 +1,5 @@
 """Working through the worklist in the background."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Sequence
 from typing import TYPE_CHECKING

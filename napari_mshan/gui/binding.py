@@ -1,7 +1,5 @@
 """Giving each napari window one `ViewerState`, which runs its jobs on Qt's event loop."""
 
-from __future__ import annotations
-
 import gc
 import weakref
 from typing import TYPE_CHECKING

@@ -1,7 +1,5 @@
 """A matplotlib plot that follows napari's theme."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 

@@ -1,7 +1,5 @@
 """Spectra above band attention, on one axis, with a live curve that redraws alone."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any

@@ -1,7 +1,5 @@
 """The Train dock."""
 
-from __future__ import annotations
-
 from functools import partial
 from itertools import count
 from pathlib import Path

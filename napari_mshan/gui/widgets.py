@@ -1,7 +1,5 @@
 """The parts that every dock is laid out from."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING

@@ -1,7 +1,5 @@
 """The worklist's state and actions. The Worklist dock only lays them out."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path

@@ -52,7 +52,7 @@ class FeatureBag:
     """Its name, where the file states it."""
 
     @classmethod
-    def open(cls, path: Path, pixel_size: float | None = None) -> "FeatureBag":
+    def open(cls, path: Path, pixel_size: float | None = None) -> FeatureBag:
         import h5py
 
         with decoding(path, "HDF5"), h5py.File(path, "r") as file:
@@ -148,7 +148,7 @@ class BagTiles(Sequence[Cube]):
     rows: range
 
     @classmethod
-    def of(cls, bag: FeatureBag) -> "BagTiles":
+    def of(cls, bag: FeatureBag) -> BagTiles:
         return cls(bag, range(len(bag.corners)))
 
     def blocks(self) -> Iterator[np.ndarray]:
@@ -162,8 +162,8 @@ class BagTiles(Sequence[Cube]):
     @overload
     def __getitem__(self, index: int) -> Cube: ...
     @overload
-    def __getitem__(self, index: slice) -> "BagTiles": ...
-    def __getitem__(self, index: int | slice) -> "Cube | BagTiles":
+    def __getitem__(self, index: slice) -> BagTiles: ...
+    def __getitem__(self, index: int | slice) -> Cube | BagTiles:
         if isinstance(index, slice):
             return replace(self, rows=self.rows[index])
         bag, row = self.scan, self.rows[index]

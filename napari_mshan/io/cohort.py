@@ -189,7 +189,7 @@ def same_data(one: Slide, other: Slide) -> bool:
         pairs = [sorted(slide.fields, key=lambda f: f.fingerprint) for slide in (one, other)]
     else:
         pairs = [list(one.fields), list(other.fields)]
-    return len(pairs[0]) == len(pairs[1]) and all(map(_proportional, *pairs))
+    return len(pairs[0]) == len(pairs[1]) and all(map(_proportional, *pairs, strict=True))
 
 
 def _proportional(one: Cube, other: Cube) -> bool:

@@ -1,20 +1,15 @@
 """One field: where its values are, and what they mean."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
 from napari_mshan.errors import naming_errors
-
-T = TypeVar("T")
 
 MAX_BANDS = 4096
 PICTURE_BANDS = 4
@@ -76,6 +71,20 @@ class Cube:
         return round(self.shape[1] * self.zoom), round(self.shape[2] * self.zoom)
 
     @property
+    def box(self) -> tuple[slice, slice]:
+        """Indexes that part of its slide."""
+        (top, left), (height, width) = self.origin, self.extent
+        return np.s_[top : top + height, left : left + width]
+
+    def centres(self, step: int = 1) -> tuple[np.ndarray, np.ndarray]:
+        """The y and the x, in its slide, of the middle of each run of `step` pixels."""
+        rows, columns = (
+            start + self.zoom * np.minimum(np.arange(0, side, step) + step / 2, side - 0.5)
+            for start, side in zip(self.origin, self.shape[1:], strict=True)
+        )
+        return rows, columns
+
+    @property
     def path(self) -> Path:
         return self.files[0]
 
@@ -133,6 +142,6 @@ class Cube:
         return hashlib.blake2b(values.tobytes(), digest_size=8).hexdigest()
 
 
-def spread(fields: Sequence[T], most: int) -> Sequence[T]:
+def spread[T](fields: Sequence[T], most: int) -> Sequence[T]:
     """At most so many of the fields, evenly spread."""
     return fields[:: max(1, -(-len(fields) // most))]

@@ -29,7 +29,7 @@ class Folder:
             self._by_name.setdefault(file.name.lower(), []).append(file)
 
     @classmethod
-    def around(cls, path: Path) -> "Folder":
+    def around(cls, path: Path) -> Folder:
         start = path.stem.lower()
         return cls(
             [p for p in path.parent.iterdir() if p.name.lower().startswith(start) and p.is_file()]
@@ -150,7 +150,9 @@ class Layout:
                 flat = np.asarray(np.memmap(self.data, self.dtype, "r", self.offset, count))
         except ValueError as error:
             raise InputError(f"{self.data}: the file has changed since it was opened") from error
-        return flat.reshape([self.shape[axis] for axis in axes]).transpose(np.argsort(axes))
+        return flat.reshape([self.shape[axis] for axis in axes]).transpose(
+            np.argsort(axes).tolist()
+        )
 
     @property
     def _bytes(self) -> int:

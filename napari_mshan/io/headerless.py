@@ -32,7 +32,7 @@ def decoding(path: Path, kind: str) -> Iterator[None]:
     """Each format's library has its own ways to fail on a damaged file; all become one message."""
     try:
         yield
-    except (InputError, FileNotFoundError, PermissionError):
+    except InputError, FileNotFoundError, PermissionError:
         raise
     except Exception as error:
         raise InputError(f"{path}: not a readable {kind} file ({error})") from error

@@ -101,7 +101,7 @@ def has_changed(slide: Slide) -> bool:
         if slide.scan:
             return False
         again = open_slide(slide.path, **slide.options)
-    except (InputError, OSError):
+    except InputError, OSError:
         return True
     return _sources(again) != _sources(slide)
 

@@ -60,7 +60,7 @@ class Scan:
     version: int
 
     @classmethod
-    def open(cls, path: Path, pixel_size: float | None = None) -> "Scan":
+    def open(cls, path: Path, pixel_size: float | None = None) -> Scan:
         import openslide
 
         path, version = path.absolute(), path.stat().st_mtime_ns

@@ -113,7 +113,7 @@ class Slide:
         cubes = (cube for f in self.kinds for cube in (f, f.white, f.dark, f.raw) if cube)
         return list(dict.fromkeys(file for cube in cubes for file in cube.files))
 
-    def at(self, resolution: float | None) -> "Slide":
+    def at(self, resolution: float | None) -> Slide:
         """A scan, cut into tiles of these micrometres a pixel. Other slides stay as they are."""
         if not isinstance(self.scan, Scan) or not resolution or resolution == self.resolution:
             return self

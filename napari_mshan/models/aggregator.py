@@ -1,7 +1,5 @@
 """The contract of an aggregator: from a masked bag to slide logits, tile logits and attention."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Literal, NamedTuple

@@ -20,7 +20,7 @@ class Instances(NamedTuple):
     mask: Tensor
 
     @classmethod
-    def padded(cls, stacks: Sequence[Tensor]) -> "Instances":
+    def padded(cls, stacks: Sequence[Tensor]) -> Instances:
         most = max(stack.shape[1] for stack in stacks)
         values = torch.cat([F.pad(stack, (0, 0, 0, most - stack.shape[1])) for stack in stacks])
         counts = torch.tensor([stack.shape[1] for stack in stacks for _ in range(len(stack))])

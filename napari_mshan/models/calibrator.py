@@ -77,7 +77,7 @@ class Calibrator(BaseModel, frozen=True):
         patients: Sequence[str],
         sensitivity: float,
         areas: np.ndarray | None = None,
-    ) -> "Calibrator":
+    ) -> Calibrator:
         """Fit on held-out logits, (slide, class)."""
         if len(set(labels > 0)) < 2:
             return cls(biases=[0.0] * logits.shape[1])

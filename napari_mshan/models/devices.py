@@ -2,13 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 
 from napari_mshan.errors import InputError
-
-T = TypeVar("T")
 
 MOST_WORKERS = 8
 CPU_PIXELS, CPU_VALUES = 100_000, 1_100_000
@@ -48,7 +46,7 @@ class Budget(NamedTuple):
         return 2 * self.pixels
 
     @classmethod
-    def of(cls, device: torch.device) -> "Budget":
+    def of(cls, device: torch.device) -> Budget:
         workers = min(torch.get_num_threads(), MOST_WORKERS)
         if device.type == "cpu":
             return cls(device, workers, CPU_PIXELS, CPU_VALUES)
@@ -63,7 +61,7 @@ class Budget(NamedTuple):
         )
 
 
-def within_memory(job: Callable[[Budget], T], device: torch.device) -> T:
+def within_memory[T](job: Callable[[Budget], T], device: torch.device) -> T:
     """Run a job. If a GPU's memory runs out, try with the least, and then on the CPU."""
     if device.type == "cuda":
         for budget in (Budget.of(device), Budget(device, 1, CPU_PIXELS, CPU_VALUES)):

@@ -31,7 +31,7 @@ class FeatureDomain:
         return bool(len(distances) and distances.median() > self.limits[1])
 
     @classmethod
-    def fit(cls, slides: Sequence[Tensor], folds: np.ndarray) -> "FeatureDomain":
+    def fit(cls, slides: Sequence[Tensor], folds: np.ndarray) -> FeatureDomain:
         """From each slide's (view, tile, feature).
 
         Training tiles lie much nearer than new ones, so the limits come from held-out folds.

@@ -52,7 +52,7 @@ class Fusion(BaseModel, frozen=True):
     @classmethod
     def fit(
         cls, logits: Logits, labels: np.ndarray, candidates: Sequence[Sequence[Branch]]
-    ) -> "Fusion":
+    ) -> Fusion:
         """From held-out logits: the first set of branches that is about as good as the best."""
         if len(set(labels > 0)) < 2:
             return cls(weights=dict.fromkeys(candidates[0], 1 / len(candidates[0])))

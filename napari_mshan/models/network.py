@@ -22,7 +22,7 @@ class Network(nn.Module):
         )
 
     @classmethod
-    def spectral(cls, settings: Settings, components: int, classes: int) -> "Network":
+    def spectral(cls, settings: Settings, components: int, classes: int) -> Network:
         """The recipe's aggregator on its learnt encoder, with fresh weights."""
         encoder = ENCODERS[str(settings.recipe.spectral_encoder)].build(
             settings.encoder, components, settings.preprocessing.binning

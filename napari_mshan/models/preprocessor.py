@@ -178,6 +178,7 @@ class Preprocessor(nn.Module):
                 [0.0 if masked else saturated_share(field) for field in field_batch.fields],
                 white.nanmedian(dim=1).values.cpu().numpy(),
                 screen.conditions(planes, readable).tolist(),
+                strict=True,
             )
         )
 

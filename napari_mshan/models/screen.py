@@ -200,7 +200,7 @@ class Screen:
         return padded.unfold(1, 3 * side, side).unfold(2, 3 * side, side)
 
     def _clustered(self, mask: Tensor) -> Tensor:
-        """The pixels that fill a speck's area in some window. Unlike an opening, it keeps a line."""
+        """The pixels that fill a speck's area in a window. Unlike an opening, it keeps lines."""
         dense = self._windows(mask.to(torch.int16)).sum((3, 4)) >= self._cluster(mask)
         near = _dilated(dense, 3, 1).repeat_interleave(self._speck, 1)[:, : mask.shape[1]]
         return mask & (near.repeat_interleave(self._speck, 2)[..., : mask.shape[2]] > 0)

@@ -4,17 +4,13 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 
 import torch
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 _STARTING = threading.Lock()
 
 
-def in_parallel(
+def in_parallel[T, R](
     work: Callable[[T], R], items: Sequence[T], workers: int, device: torch.device
 ) -> Iterator[R]:
     """The answers, in order. Only a few items are begun ahead of the one that is awaited.

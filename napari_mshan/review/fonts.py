@@ -32,7 +32,7 @@ def _families() -> list[str]:
     for path in set(font_manager.findSystemFonts()) - {entry.fname for entry in manager.ttflist}:
         try:
             manager.addfont(path)
-        except (OSError, RuntimeError, NotImplementedError):
+        except OSError, RuntimeError, NotImplementedError:
             continue
     names = {
         entry.name for entry in manager.ttflist if (entry.style, entry.weight) == ("normal", 400)
@@ -50,5 +50,5 @@ def _letters(family: str) -> frozenset[int]:
                 font_manager.findfont(font_manager.FontProperties(family=[family]))
             ).get_charmap()
         )
-    except (OSError, RuntimeError):
+    except OSError, RuntimeError:
         return frozenset()

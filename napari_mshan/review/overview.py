@@ -1,7 +1,5 @@
 """A slide with its evidence, as pictures."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import TYPE_CHECKING
 

@@ -1,7 +1,5 @@
 """One slide on one page."""
 
-from __future__ import annotations
-
 import unicodedata
 from collections.abc import Sequence
 from datetime import date

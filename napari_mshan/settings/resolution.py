@@ -52,7 +52,7 @@ class Settings:
     calibration: pipeline.CalibrationSettings
 
     @classmethod
-    def from_flat(cls, values: Mapping[str, Any]) -> "Settings":
+    def from_flat(cls, values: Mapping[str, Any]) -> Settings:
         """Each section takes the values that it declares."""
         learnt = values["spectral_encoder"]
         components = {

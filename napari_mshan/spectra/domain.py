@@ -34,7 +34,7 @@ class SlideStatistics(NamedTuple):
     """Per field, its focus, thickness, lamp and noise; NaN where they cannot be told."""
 
     @classmethod
-    def of(cls, fields: Sequence[FieldStatistics]) -> "SlideStatistics":
+    def of(cls, fields: Sequence[FieldStatistics]) -> SlideStatistics:
         distances, spreads, saturated, medians, conditions = map(list, zip(*fields, strict=True))
         known = [median for median in medians if np.isfinite(median[0])]
         offset = float(np.linalg.norm(np.median(known, axis=0))) if known else 0.0

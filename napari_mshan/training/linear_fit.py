@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import log_softmax
 from sklearn.linear_model import LogisticRegression
 
-INVERSE_PENALTIES = np.geomspace(1e-3, 10, 5)
+PENALTIES = np.geomspace(1e3, 0.1, 5)
 MOST_DIRECTIONS = 128
 
 
@@ -26,8 +26,8 @@ def fit_linear(means: np.ndarray, labels: np.ndarray, folds: np.ndarray) -> Line
     directions = np.linalg.svd(standardised, full_matrices=False).Vh[:MOST_DIRECTIONS].T
     values, classes = standardised @ directions, labels.max() + 1
 
-    def fit(slides: np.ndarray, inverse_penalty: float) -> LinearModel:
-        regression = LogisticRegression(C=inverse_penalty, solver="newton-cholesky")
+    def fit(slides: np.ndarray, penalty: float) -> LinearModel:
+        regression = LogisticRegression(alpha=penalty, solver="newton-cholesky")
         regression.fit(values[slides], labels[slides])
         normal = (classes - len(regression.coef_), 0)  # of two classes, only the second has weights
         weights = np.pad(regression.coef_, (normal, (0, 0))).T
@@ -35,13 +35,13 @@ def fit_linear(means: np.ndarray, labels: np.ndarray, folds: np.ndarray) -> Line
 
     usable = [fold for fold in set(folds) if len(set(labels[folds != fold])) == classes]
 
-    def loss(inverse_penalty: float) -> float:
+    def loss(penalty: float) -> float:
         total = 0.0
         for held in (folds == fold for fold in usable):
-            logits = fit(~held, inverse_penalty).logits(values[held])
+            logits = fit(~held, penalty).logits(values[held])
             total -= np.take_along_axis(log_softmax(logits, axis=1), labels[held, None], 1).sum()
         return total
 
-    best = fit(np.ones(len(labels), bool), min(INVERSE_PENALTIES, key=loss))
+    best = fit(np.ones(len(labels), bool), min(PENALTIES, key=loss))
     weights = scale[:, None] * directions @ best.weights
     return LinearModel(weights, best.biases - centre @ weights)

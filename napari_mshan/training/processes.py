@@ -3,7 +3,6 @@
 import os
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import TypeVar
 
 import torch
 from lightning_fabric import Fabric
@@ -11,8 +10,6 @@ from lightning_fabric.plugins.environments import LightningEnvironment, TorchEla
 from lightning_fabric.strategies import DDPStrategy
 
 from napari_mshan.models.devices import pick_device
-
-T = TypeVar("T")
 
 
 def launch(device: str | None) -> Fabric:
@@ -29,7 +26,7 @@ def launch(device: str | None) -> Fabric:
     return Fabric(accelerator=place.type, devices=devices, plugins=[LightningEnvironment()])
 
 
-def share_of(items: Sequence[T], fabric: Fabric) -> Sequence[T]:
+def share_of[T](items: Sequence[T], fabric: Fabric) -> Sequence[T]:
     return items[fabric.global_rank :: fabric.world_size]
 
 

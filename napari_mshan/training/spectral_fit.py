@@ -45,7 +45,7 @@ def fit_spectra(
     if not (search and settings.preprocessing.basis):
         return statistics.standardised(), domain
     pixels = sum(f.shape[1] * f.shape[2] for slide in slides for f in slide.fields)
-    order = np.random.default_rng(settings.training.seed).permutation(len(slides))
+    order = np.random.default_rng(settings.training.seed).permutation(len(slides)).tolist()
     searched = [slides[i] for i in order[: max(1, len(slides) * SEARCH_PIXELS // pixels)]]
     grids = (
         (

@@ -24,7 +24,7 @@ class HeldOut:
     logits: dict[Branch, np.ndarray]
     areas: np.ndarray
 
-    def where(self, mask: np.ndarray) -> "HeldOut":
+    def where(self, mask: np.ndarray) -> HeldOut:
         return HeldOut(
             self.indices[mask],
             {name: rows[mask] for name, rows in self.logits.items()},
@@ -32,7 +32,7 @@ class HeldOut:
         )
 
     @classmethod
-    def joined(cls, parts: Sequence["HeldOut"]) -> "HeldOut":
+    def joined(cls, parts: Sequence[HeldOut]) -> HeldOut:
         """Only the branches that every part has."""
         names = [name for name in parts[0].logits if all(name in part.logits for part in parts)]
         logits = {name: np.concatenate([part.logits[name] for part in parts]) for name in names}

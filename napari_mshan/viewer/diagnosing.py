@@ -1,7 +1,5 @@
 """The background work behind a result on screen. torch loads here: viewing never needs it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING

@@ -1,7 +1,5 @@
 """Stepping through a result's hotspots, and their outlines on the canvas."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 

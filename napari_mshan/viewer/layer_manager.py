@@ -4,8 +4,6 @@ Layers are kept by role. When a slide or result goes, its layers are emptied and
 next one fills them in place, which is faster than adding layers and keeps their opacity.
 """
 
-from __future__ import annotations
-
 import gc
 import re
 from collections.abc import Iterator, Sequence

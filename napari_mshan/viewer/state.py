@@ -1,7 +1,5 @@
 """One viewer's current slide, model and result. Docks send it commands and redraw from it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Protocol

@@ -173,7 +173,7 @@ def _most_unusual(white: Tensor) -> np.ndarray:
         white.norm(dim=1).topk(min(KEPT_WINDOWS, len(white))).indices.numpy(), KEPT_WINDOWS
     )
     return torch.cat(
-        [white[np.r_[longest, white.argmax(0), white.argmin(0)]], white.mean(0, True)]
+        [white[np.r_[longest, white.argmax(0), white.argmin(0)].tolist()], white.mean(0, True)]
     ).numpy()
 
 

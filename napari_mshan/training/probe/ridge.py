@@ -28,7 +28,7 @@ class Textons:
         patches = torch.cat(
             [F.unfold(_padded(t), KERNEL, stride=KERNEL).mT.flatten(0, 1) for t in tiles]
         )
-        patches = patches[rng.integers(len(patches), size=PATCHES)]
+        patches = patches[torch.from_numpy(rng.integers(len(patches), size=PATCHES))]
         patches = patches - patches.mean(1, True)
         patches = patches / (patches.var(1, keepdim=True) + 0.1).sqrt()
         variances, directions = torch.linalg.eigh(patches.T.cov())
@@ -97,7 +97,7 @@ def ridge_scores(data: TrainingSet, seed: int) -> Tensor | None:
 
     def score(rows: np.ndarray, standardised: Tensor) -> None:
         every_fold = torch.einsum("nd,fdk->nfk", standardised, weights)
-        scores[rows] = every_fold[np.arange(len(rows)), folds[data.tiles.slide[rows]]]
+        scores[rows] = every_fold[torch.arange(len(rows)), folds[data.tiles.slide[rows]]]
 
     score(fitted, features)
     for rows, tiles in data.unaugmented(rest):
