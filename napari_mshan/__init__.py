@@ -14,16 +14,30 @@ if TYPE_CHECKING:
     from napari_mshan.io.formats import open_cube
     from napari_mshan.io.slide import open_slide
     from napari_mshan.models.model import load_model
+    from napari_mshan.teaching.classifier import load_classifier
+    from napari_mshan.teaching.teacher import teach
     from napari_mshan.training.workflow import train
 
-__all__ = ["InputError", "diagnose", "evaluate", "load_model", "open_cube", "open_slide", "train"]
+__all__ = [
+    "InputError",
+    "diagnose",
+    "evaluate",
+    "load_classifier",
+    "load_model",
+    "open_cube",
+    "open_slide",
+    "teach",
+    "train",
+]
 
 _HOMES = {
     "diagnose": "diagnosis.pipeline",
     "evaluate": "evaluation.scoring",
+    "load_classifier": "teaching.classifier",
     "load_model": "models.model",
     "open_cube": "io.formats",
     "open_slide": "io.slide",
+    "teach": "teaching.teacher",
     "train": "training.workflow",
 }
 

@@ -18,6 +18,11 @@ OTHER_TISSUE = (
 )
 HIDDEN = "A lesion could lie hidden in tissue that was not assessed."
 AT_EDGE = "The evidence lies at the edge of tissue that was not assessed."
+SIMULATED_CLASSIFIER = "This classifier was taught on simulated tissue."
+NEXT_STEPS = (
+    "The bundled models know only simulated tissue. Teach a classifier by painting on this slide, "
+    "or train a model on a cohort of your own."
+)
 TOO_CLOSE = "The evidence is too close to the line between the classes."
 TYPE_UNCERTAIN = "Disease was found, but no one type is likely enough to be called."
 UNVALIDATED = (
@@ -35,6 +40,13 @@ def percent(probability: float) -> str:
         if probability > 0.99
         else f"{probability:.0%}"
     )
+
+
+def area_text(area: float, pixel_size: float | None) -> str:
+    """`area` is in square micrometres, or in pixels where their size is unknown."""
+    if not pixel_size:
+        return f"{area:,.0f} pixels"
+    return f"{area / 1e6:,.2f} mm²" if area >= 1e5 else f"{area:,.0f} µm²"
 
 
 def sensitivity_caution(asked: float, attained: float) -> list[str]:

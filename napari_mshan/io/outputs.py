@@ -1,12 +1,14 @@
 """A command's output files, which replace only those that it wrote and that nobody has edited."""
 
 import hashlib
+import re
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from itertools import count
 from pathlib import Path
 
 from napari_mshan.errors import InputError, naming_errors
+from napari_mshan.io.slide import Slide
 from napari_mshan.io.writing import replacing, write_whole
 
 CHECKSUMS = ".mshan"
@@ -17,6 +19,12 @@ def check_outputs(folder: Path, names: Iterable[str]) -> None:
     """Raise if writing these files would lose anything. Names are relative to the folder."""
     for name in names:
         _own_checksum(folder, name)
+
+
+def slide_folder(slide: Slide) -> str:
+    """The name of a slide's own output folder. A digest of its place keeps namesakes apart."""
+    digest = hashlib.blake2b(bytes(slide.path.resolve()), digest_size=4).hexdigest()
+    return re.sub(r'[<>:"/\\|?*\0-\x1f]', "_", slide.name)[:60] + f"-{digest}"
 
 
 def set_aside(folder: Path, name: str) -> None:

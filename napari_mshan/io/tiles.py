@@ -34,7 +34,7 @@ class ScanTiles(Sequence[Cube]):
     """The places at which pure white is missing data."""
 
     @classmethod
-    def find(cls, scan: Scan, resolution: float) -> "ScanTiles":
+    def find(cls, scan: Scan, resolution: float) -> ScanTiles:
         from scipy.ndimage import binary_dilation
 
         span = max(1, round(TILE * resolution / scan.pixel_size))
@@ -61,14 +61,23 @@ class ScanTiles(Sequence[Cube]):
             frozenset((y, x) for y, x in np.argwhere(lost).tolist()),
         )
 
+    def coarsened(self, resolution: float) -> ScanTiles:
+        """The larger tiles that these touch. Unlike `find`, it leaves out no sliver of tissue."""
+        span = round(TILE * resolution / self.scan.pixel_size)
+        if span < self.span:
+            return self.find(self.scan, resolution)
+        corners = self.places[:, None] * self.span + (self.span - 1) * np.array([*np.ndindex(2, 2)])
+        corners = np.minimum(corners.reshape(-1, 2), np.subtract(self.scan.shape, 1))
+        return ScanTiles(self.scan, resolution, span, np.unique(corners // span, axis=0))
+
     def __len__(self) -> int:
         return len(self.places)
 
     @overload
     def __getitem__(self, index: int) -> Cube: ...
     @overload
-    def __getitem__(self, index: slice) -> "ScanTiles": ...
-    def __getitem__(self, index: int | slice) -> "Cube | ScanTiles":
+    def __getitem__(self, index: slice) -> ScanTiles: ...
+    def __getitem__(self, index: int | slice) -> Cube | ScanTiles:
         if isinstance(index, slice):
             return replace(self, places=self.places[index])
         top, left = (self.places[index] * self.span).tolist()

@@ -31,7 +31,7 @@ from napari_mshan.models.network import Network
 from napari_mshan.models.preprocessor import Preprocessor
 from napari_mshan.models.screen import PixelLimits
 from napari_mshan.models.shape import EncoderCard, ShapeBranch
-from napari_mshan.models.tensor_files import Tensors
+from napari_mshan.models.tensor_files import Tensors, under
 from napari_mshan.runs import BUNDLED, Run
 from napari_mshan.settings.registry import AGGREGATORS, ENCODERS
 from napari_mshan.settings.resolution import Settings
@@ -145,7 +145,7 @@ class Model:
             self.preprocessor(), self.card.pretrained.tile, self.card.pretrained.white
         )
 
-    def calibrated(self, fusion: Fusion, calibrator: Calibrator, **card: Any) -> "Model":
+    def calibrated(self, fusion: Fusion, calibrator: Calibrator, **card: Any) -> Model:
         """The model without the branches that the fusion leaves out.
 
         A model of pictures keeps its pretrained encoder, since colour cannot tell another organ.
@@ -188,7 +188,7 @@ class Model:
             return True
         return bool(len(self.landmarks) and overlapping(slide.landmarks, self.landmarks))
 
-    def with_card(self, **changes: Any) -> "Model":
+    def with_card(self, **changes: Any) -> Model:
         return replace(self, card=self.card.model_copy(update=changes), file_checksum="")
 
     @cached_property
@@ -243,11 +243,11 @@ def load_model(source: str | PathLike[str] = "mshan") -> Model:
                 )
             content = path.read_bytes()
         tensors = tensor_files.verified(content, stored)
-        weights = _under("network.", tensors)
+        weights = under("network.", tensors)
         if stored["format_version"] == 1:
             stored = card_from_format_1(stored, path)
             weights = weights_from_format_1(
-                _under("network.", tensors), stored["settings"]["aggregator"]
+                under("network.", tensors), stored["settings"]["aggregator"]
             )
         else:
             del stored[tensor_files.CHECKSUM_KEY]  # which must be there
@@ -277,13 +277,9 @@ def _check_components(path: Path, stored: dict[str, Any]) -> None:
         raise InputError(f"{path}: it needs {missing}, which this napari-mshan lacks; upgrade")
 
 
-def _under(prefix: str, tensors: Tensors) -> Tensors:
-    return {key.removeprefix(prefix): tensors[key] for key in tensors if key.startswith(prefix)}
-
-
 def _assemble(card: ModelCard, tensors: Tensors, weights: Tensors, name: str) -> Model:
     def arrays(part: str) -> dict[str, np.ndarray]:
-        return {key: value.numpy() for key, value in _under(f"{part}.", tensors).items()}
+        return {key: value.numpy() for key, value in under(f"{part}.", tensors).items()}
 
     basis, domain, kept = Basis(**arrays("basis")), Domain(**arrays("domain")), card.fusion.weights
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
@@ -297,7 +293,7 @@ def _assemble(card: ModelCard, tensors: Tensors, weights: Tensors, name: str) ->
             network.eval().load_state_dict(weights)
         if "shape" in kept:
             shape = ShapeBranch(card.settings, len(tensors["shape.projection"]), len(card.classes))
-            shape.eval().load_state_dict(_under("shape.", tensors))
+            shape.eval().load_state_dict(under("shape.", tensors))
     kernel = KernelModel(**arrays("mean_spectrum")) if "mean_spectrum" in kept else None
     features = FeatureDomain(**arrays("feature_domain")) if shape or card.pretrained else None
     hashes = np.asarray(tensors.get("training.hashes", NO_HASHES), np.uint8).reshape(-1, BYTES)

@@ -42,6 +42,10 @@ def verified(content: bytes, metadata: dict[str, Any]) -> Tensors:
     return {key: value.clone() for key, value in load(content).items()}
 
 
+def under(prefix: str, tensors: Tensors) -> Tensors:
+    return {key.removeprefix(prefix): tensors[key] for key in tensors if key.startswith(prefix)}
+
+
 def read_work_file(path: Path) -> Tensors:
     """A checkpoint, or another file of an unfinished run."""
     try:

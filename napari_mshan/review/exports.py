@@ -1,11 +1,7 @@
 """A slide's files for other programs: the report, outlines for QuPath, and maps."""
 
-from __future__ import annotations
-
-import hashlib
 import io
 import json
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,7 +11,7 @@ import tifffile
 
 from napari_mshan.errors import InputError
 from napari_mshan.io.inputs import has_changed
-from napari_mshan.io.outputs import check_outputs, write_outputs
+from napari_mshan.io.outputs import check_outputs, slide_folder, write_outputs
 from napari_mshan.io.slide import Slide
 from napari_mshan.review.report import pdf_report
 from napari_mshan.review.store import SignOff
@@ -31,13 +27,8 @@ FILES = ("outlines.geojson", "maps.ome.tif", "picture.ome.tif", "unassessed.ome.
 def export_slide(
     out: Path, slide: Slide, result: Result | None, signoffs: Sequence[SignOff] = ()
 ) -> Path:
-    """Write into a folder of the slide's own under `out`, and return it.
-
-    A digest of the slide's place keeps slides of one name apart.
-    """
-    digest = hashlib.blake2b(bytes(slide.path.resolve()), digest_size=4).hexdigest()
-    name = re.sub(r'[<>:"/\\|?*\0-\x1f]', "_", slide.name)[:60]
-    names = [f"{name}-{digest}/{file}" for file in FILES]
+    """Write into a folder of the slide's own under `out`, and return it."""
+    names = [f"{slide_folder(slide)}/{file}" for file in FILES]
     check_outputs(out, names)
     # A heatmap left from another model would read as this one's finding, so it is removed.
     maps = _maps(slide, result) if result and result.valid else [None] * 3

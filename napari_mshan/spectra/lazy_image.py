@@ -24,7 +24,7 @@ class LazyImage:
     @classmethod
     def of(
         cls, shape: tuple[int, ...], read: Callable[..., np.ndarray], dtype: type = np.float32
-    ) -> "LazyImage":
+    ) -> LazyImage:
         return cls(read, tuple(map(range, shape)), np.dtype(dtype))
 
     @property
@@ -74,9 +74,11 @@ def shrunk(image: LazyImage, longest: int) -> np.ndarray:
     return np.asarray(image[every(step), every(step)])
 
 
-def pasted(patches: Iterable[Patch], rows: range, columns: range, fill: float) -> np.ndarray:
-    """(y, x) float32: what the patches hold at some rows and columns of the slide."""
-    canvas = np.full((len(rows), len(columns)), fill, np.float32)
+def pasted(
+    patches: Iterable[Patch], rows: range, columns: range, fill: float, dtype: Any = np.float32
+) -> np.ndarray:
+    """(y, x): what the patches hold at some rows and columns of the slide."""
+    canvas = np.full((len(rows), len(columns)), fill, dtype)
     for (top, left), (height, width), read in patches:
         down, own_rows = _overlap(rows, top, height)
         across, own_columns = _overlap(columns, left, width)

@@ -50,9 +50,7 @@ def fit_pixel_limits(
     region, pixel, darkest = np.max(
         [MARGINS * usual, MARGINS**0.5 * ordinary, LEAST], axis=0
     ).tolist()
-    opaque = reader.screen.limits.opaque
-    if reader.transmittance and slides[0].modality is Modality.PICTURE:
-        opaque = -np.log(DARK_PICTURE + reader.flare)
+    opaque = opaque_limit(reader, slides[0].modality)
     sharpness = worst[np.isfinite(worst[:, 3]), 3]
     clipped = [max(map(saturated_share, spread(slides[i].fields, 4))) > 0.005 for i in chosen[::2]]
     return PixelLimits(
@@ -62,6 +60,13 @@ def fit_pixel_limits(
         sharpness=np.quantile(sharpness, 1 - USUAL) / MARGINS[0] ** 2 if len(sharpness) else None,
         saturation=bool(np.mean(clipped) <= 1 - USUAL),
     )
+
+
+def opaque_limit(reader: Preprocessor, modality: Modality) -> float | None:
+    """The absorbance of ink or dust, whatever the tissue."""
+    if reader.transmittance and modality is Modality.PICTURE:
+        return float(-np.log(DARK_PICTURE + reader.flare))
+    return reader.screen.limits.opaque
 
 
 def _extremes(slide: Slide, reader: Preprocessor, budget: Budget) -> Extremes:

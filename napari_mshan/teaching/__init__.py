@@ -1,0 +1,1 @@
+"""A pixel classifier that learns from a few painted strokes."""

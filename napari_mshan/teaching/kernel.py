@@ -1,0 +1,85 @@
+"""A kernel ridge regression on pixels' features, with the Nyström approximation."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from napari_mshan.teaching.features import tolerances
+
+CENTRES, RIDGE = 192, 0.02
+EFFECTIVE_PIXELS = 30
+"""What each class weighs. The pixels of a stroke are nearly alike, however many there are."""
+VARIANCE_FLOOR = 0.05
+"""The share of a feature's overall variance that every class is taken to have."""
+SURE_MARGIN = 0.6
+BATCH = 8192
+
+
+class Answers(NamedTuple):
+    classes: Tensor
+    """Indices, or -1 for a pixel that is unlike every class."""
+    uncertainty: Tensor
+    """From 0 to 1, where two classes tie."""
+
+
+@dataclass(frozen=True, eq=False)
+class KernelClassifier:
+    """The kernel is `exp(-|scale * features - centre|²)`."""
+
+    scale: Tensor
+    centres: Tensor
+    """(centre, feature)."""
+    weights: Tensor
+    """(centre, class)."""
+    means: Tensor
+    """(class, feature)."""
+    tolerances: Tensor
+    """(feature,): how far from its class's mean a pixel may lie."""
+
+    @classmethod
+    def fit(cls, features: Tensor, classes: Tensor, variances: Tensor) -> KernelClassifier:
+        """From (pixel, feature), each pixel's class, and the features' variances over the slide."""
+        features, counts = features.double(), classes.bincount()
+        members = [features[classes == index] for index in range(len(counts))]
+        within = torch.stack([pixels.var(0, correction=0) for pixels in members]).mean(0)
+        scale = (within + VARIANCE_FLOOR * variances + 1e-6).rsqrt()
+        rng, each = np.random.default_rng(0), max(12, CENTRES // len(counts))
+        centres = torch.cat(
+            [pixels[rng.permutation(len(pixels))[:each].tolist()] for pixels in members]
+        )
+        width = (2 * (centres * scale).var(0, correction=0).sum()).clamp(min=1)
+        scale = scale / width.sqrt()
+        centres = centres * scale
+        kernel = torch.cdist(features * scale, centres).square_().neg_().exp_()
+        weighted = kernel.T * (counts.double().mean().clamp(max=EFFECTIVE_PIXELS) / counts[classes])
+        penalty = RIDGE * torch.cdist(centres, centres).square_().neg_().exp_()
+        weights = torch.linalg.solve(
+            weighted @ kernel + penalty + 1e-8 * torch.eye(len(centres)),
+            weighted @ (F.one_hot(classes).double() - 1 / len(counts)),
+        )
+        means = torch.stack([pixels.mean(0) for pixels in members])
+        parts = (scale, centres, weights, means, tolerances(within, variances))
+        return cls(*(part.float() for part in parts))
+
+    def __call__(self, features: Tensor) -> Answers:
+        """For (..., feature)."""
+        batches = map(self._answers, features.flatten(0, -2).split(BATCH))
+        return Answers(
+            *(torch.cat(p).view(features.shape[:-1]) for p in zip(*batches, strict=True))
+        )
+
+    def _answers(self, features: Tensor) -> Answers:
+        scaled = features * self.scale
+        exponents = torch.addmm(-self.centres.square().sum(1), scaled, self.centres.T, alpha=2)
+        exponents -= scaled.square_().sum(1, keepdim=True)
+        scores = self.weights.T @ exponents.clamp_(min=-60).exp_().T  # subnormal values are slow
+        best, classes = scores.max(0)
+        margin = best - scores.scatter_(0, classes[None], -torch.inf).amax(0)
+        excess = self.means.index_select(0, classes).sub_(features).abs_().sub_(self.tolerances)
+        return Answers(
+            classes.masked_fill_(excess.amax(1) > 0, -1), (1 - margin / SURE_MARGIN).clamp_(0, 1)
+        )
