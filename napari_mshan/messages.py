@@ -20,8 +20,8 @@ HIDDEN = "A lesion could lie hidden in tissue that was not assessed."
 AT_EDGE = "The evidence lies at the edge of tissue that was not assessed."
 SIMULATED_CLASSIFIER = "This classifier was taught on simulated tissue."
 NEXT_STEPS = (
-    "The bundled models know only simulated tissue. Teach a classifier by painting on this slide, "
-    "or train a model on a cohort of your own."
+    "This model knows only simulated tissue. Teach a classifier by painting (`mshan view SLIDE`, "
+    "then the Teach dock), or train a model on your own cohort (`mshan train`)."
 )
 TOO_CLOSE = "The evidence is too close to the line between the classes."
 TYPE_UNCERTAIN = "Disease was found, but no one type is likely enough to be called."

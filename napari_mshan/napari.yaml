@@ -18,6 +18,9 @@ contributions:
     - id: napari-mshan.worklist
       title: Review a worklist
       python_name: napari_mshan.gui.worklist_dock:WorklistDock
+    - id: napari-mshan.teach
+      title: Teach a classifier by painting
+      python_name: napari_mshan.gui.teach_dock:TeachDock
     - id: napari-mshan.train
       title: Train a model
       python_name: napari_mshan.gui.train_dock:TrainDock
@@ -39,5 +42,7 @@ contributions:
       display_name: Spectra
     - command: napari-mshan.worklist
       display_name: Worklist
+    - command: napari-mshan.teach
+      display_name: Teach
     - command: napari-mshan.train
       display_name: Train

@@ -2,7 +2,7 @@
 
 import typer
 
-from napari_mshan.cli import diagnosing, research, training, viewing
+from napari_mshan.cli import diagnosing, research, teaching, training, viewing
 from napari_mshan.cli.console import guarded
 
 app = typer.Typer(
@@ -18,6 +18,8 @@ for command in (
     viewing.view,
     viewing.info,
     diagnosing.diagnose,
+    teaching.teach,
+    teaching.predict,
     training.cohort,
     training.train,
     training.evaluate,

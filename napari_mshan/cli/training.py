@@ -78,6 +78,9 @@ def evaluate(
     run: Annotated[Path, typer.Argument(help="A run folder.")],
     cohort: Annotated[Path | None, typer.Argument(help="Another cohort to score it on.")] = None,
     out: Annotated[Path | None, typer.Option(help="Where that cohort's report goes.")] = None,
+    mask_classes: Annotated[
+        str | None, typer.Option(help="Its annotations' classes, if not as in training.")
+    ] = None,
     device: Device = None,
 ) -> None:
     """Print a run's metrics, or score it on another cohort."""
@@ -86,7 +89,9 @@ def evaluate(
         from napari_mshan.evaluation import scoring
 
         with reporting() as progress:
-            scored = scoring.evaluate(run, cohort, out=out, device=device, progress=progress)
+            scored = scoring.evaluate(
+                run, cohort, out=out, mask_classes=mask_classes, device=device, progress=progress
+            )
     _print_metrics(scored)
 
 

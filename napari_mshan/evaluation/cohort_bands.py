@@ -16,7 +16,7 @@ from napari_mshan.evaluation import plots
 from napari_mshan.evaluation.intervals import mean_share
 from napari_mshan.io.cohort import Row, read_cohort
 from napari_mshan.io.cube import Modality
-from napari_mshan.io.inputs import changes, row_inputs
+from napari_mshan.io.inputs import NOT_VALUES, changes, row_inputs
 from napari_mshan.io.labels import class_key
 from napari_mshan.io.outputs import write_outputs
 from napari_mshan.io.patients import patient_key
@@ -134,7 +134,7 @@ def slides_of(run: Run, cohort: StrPath | None = None) -> Iterator[tuple[Row, st
         slide = table.open(row, record["settings"]["pixel_size"])
         # A cohort that has moved has new dates, and the split and the batch bear on nothing here.
         before, now = {name: record["slides"].get(name, {})}, {name: row_inputs(row, slide)}
-        if changed := changes(before, now, ignored=("files", "row", "batch")):
+        if changed := changes(before, now, ignored=NOT_VALUES):
             raise InputError(f"{table.path}: {changed} since {run.folder} was trained")
         yield replace(row, label=known["label"]), known["split"], slide
 

@@ -7,8 +7,10 @@ import numpy as np
 from napari_mshan.diagnosis.pipeline import diagnose
 from napari_mshan.diagnosis.result import Result
 from napari_mshan.evaluation.faithfulness import Scores, faithfulness
+from napari_mshan.evaluation.localisation import Overlap, overlap
 from napari_mshan.evaluation.predictions import SlidePrediction
 from napari_mshan.io.cohort import Row
+from napari_mshan.io.outlines import Outlines
 from napari_mshan.io.slide import Slide
 from napari_mshan.models.model import Model
 
@@ -21,6 +23,7 @@ class Evaluator:
         self._seconds: list[float] = []
         self.explained: list[Scores] = []
         """The faithfulness of the first few diseased slides' explanations."""
+        self.overlaps: list[Overlap] = []
 
     def diagnose(self, slide: Slide) -> Result:
         start = time.perf_counter()
@@ -28,10 +31,15 @@ class Evaluator:
         self._seconds.append(time.perf_counter() - start)
         return result
 
-    def test(self, row: Row, slide: Slide) -> SlidePrediction:
+    def test(self, row: Row, slide: Slide, outlines: Outlines | None) -> SlidePrediction:
         result = self.diagnose(slide)
         explain(self.explained, row, result, EXPLAINED_SLIDES)
+        if outlines:
+            self.compare(row, result, outlines)
         return SlidePrediction.of(row, "test", result)
+
+    def compare(self, row: Row, result: Result, outlines: Outlines) -> None:
+        self.overlaps += filter(None, [overlap(result, outlines, row.patient)])
 
     @property
     def seconds_per_slide(self) -> float:

@@ -16,6 +16,7 @@ METRICS = {
     "sensitivity": "Sensitivity",
     "specificity": "Specificity",
 }
+OVERLAP = {"pixel_auc": "Pixel AUC", "dice": "Dice", "lesion_sensitivity": "Lesion sensitivity"}
 BRANCHES = {
     "network": "the spectral encoder",
     "mean_spectrum": "the mean spectrum",
@@ -75,12 +76,24 @@ def table(metrics: dict[str, Any]) -> list[list[str]]:
 
 
 def sections(metrics: dict[str, Any]) -> list[tuple[list[str], list[list[str]]]]:
-    """The overview and table of each set of held-out slides, then those of the branches."""
+    """The overview and table of each set of held-out slides, of the outlines and the branches."""
     sets = [(metrics["figures"], metrics["kind"]), (metrics.get("test_figures"), "test")]
     held_out = [
         (overview(f, kind, metrics["simulated"]), table(f)) for f, kind in sets if f and f["slides"]
     ]
-    return held_out + [branches(metrics)] * bool(metrics.get("branches"))
+    return held_out + [part for part in (localisation(metrics), branches(metrics)) if part[1]]
+
+
+def localisation(metrics: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
+    if not (figures := metrics.get("localisation")):
+        return [], []
+    return (
+        [
+            f"The evidence against the outlines of {figures['lesions']} lesions, on "
+            f"{figures['slides']} {'simulated ' * metrics['simulated']}held-out slides."
+        ],
+        [["Metric", "Value"], *([title, shown(figures[key])] for key, title in OVERLAP.items())],
+    )
 
 
 def branches(metrics: dict[str, Any]) -> tuple[list[str], list[list[str]]]:

@@ -79,6 +79,22 @@ def spectra(axes: Axes, curves: Sequence[Curve], unit: str) -> None:
         text.set_parse_math(False)
 
 
+def class_spectra(
+    axes: Axes,
+    bands: Bands,
+    curves: Sequence[Curve],
+    colours: Sequence[np.ndarray],
+    unit: str,
+    separation: np.ndarray,
+) -> None:
+    """The classes' spectra, over a grey outline of how well each band separates them."""
+    axes.set_prop_cycle(color=colours)
+    spectra(axes, curves, unit)
+    place = axes.get_xaxis_transform()
+    axes.fill_between(bands.axis, 0.3 * separation, color="grey", alpha=0.4, lw=0, transform=place)
+    axes.set_xlabel(f"{band_axis_name(bands)}; grey: separation")
+
+
 def roc(axes: Axes, positive: np.ndarray, scores: np.ndarray, label: str | None = None) -> None:
     from sklearn.metrics import roc_curve  # slow to import, and the docks do not need it
 

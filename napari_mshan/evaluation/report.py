@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from napari_mshan.evaluation import formatting, plots
 from napari_mshan.evaluation.evaluator import Evaluator
 from napari_mshan.evaluation.faithfulness import mean_faithfulness
+from napari_mshan.evaluation.localisation import localisation
 from napari_mshan.evaluation.predictions import Predictions
 from napari_mshan.evaluation.summary import cautions, held_out_metrics
 from napari_mshan.io.outputs import write_outputs
@@ -49,6 +50,7 @@ def write_report(
         "sensitivity": promise if card.validated else None,
         **held_out_metrics(predictions),
         "branches": list(branches),
+        "localisation": localisation(evaluator.overlaps),
         "weights": card.fusion.weights,
         "parameters": model.parameter_count,
         "seconds_per_slide": evaluator.seconds_per_slide,

@@ -11,7 +11,8 @@ from napari_mshan.evaluation.evaluator import Evaluator
 from napari_mshan.evaluation.predictions import Predictions
 from napari_mshan.evaluation.report import report_files, write_report
 from napari_mshan.io.cohort import read_cohort
-from napari_mshan.io.labels import class_key, meaning
+from napari_mshan.io.labels import class_of
+from napari_mshan.io.outline_files import cohort_outlines
 from napari_mshan.io.outputs import check_outputs
 from napari_mshan.io.patients import patient_key
 from napari_mshan.io.slide import StrPath
@@ -27,12 +28,14 @@ def evaluate(
     cohort: StrPath,
     *,
     out: StrPath | None = None,
+    mask_classes: str | None = None,
     device: str | None = None,
     progress: Progress = silent,
 ) -> Run:
     """Diagnose a cohort with a run's model, and write predictions, metrics and a report.
 
-    They go to `out`, or to a folder of their own under the run's `evaluations/`.
+    They go to `out`, or to a folder of their own under the run's `evaluations/`. Without
+    `mask_classes`, annotations are read as in training.
     """
     model, table, source = load_model(run), read_cohort(cohort), Run(Path(run))
     if out is None and not source.folder.is_dir():
@@ -50,14 +53,17 @@ def evaluate(
         )
     check_outputs(target.folder, report_files(target))
     opened, problems = table.open_all(None, progress)
-    classes = {row: _class_of(row.label, model.classes) for row in table.rows if row.label}
+    classes = {row: class_of(row.label, model.classes) for row in table.rows if row.label}
     problems += [
         f"row {row.line}: the label {row.label!r} is none of the model's classes, {model.classes}"
         for row, name in classes.items()
         if name is None
     ]
-    if problems:
-        raise table.refusal(problems)
+    names = mask_classes or model.card.settings.cohort.mask_classes
+    outlines, unusable = cohort_outlines(table, opened, model.classes, names)
+    if problems or unusable:
+        raise table.refusal(problems + unusable)
+    by_line = {row.line: drawn for row, drawn in outlines.items()}
 
     acquisition = model.card.acquisition
     readable = {
@@ -92,7 +98,7 @@ def evaluate(
         model.preprocessor(),
     )
     entries = [
-        evaluator.test(row, unseen[row])
+        evaluator.test(row, unseen[row], by_line.get(row.line))
         for row in with_progress(list(unseen), "Diagnosing slides", progress)
     ]
     lamps = {
@@ -115,16 +121,3 @@ def evaluate(
         ],
     )
     return target
-
-
-def _class_of(label: str, classes: list[str]) -> str | None:
-    """The model's class for another lab's label: the same word, or a usual word for the same."""
-    if same := [name for name in classes if class_key(name) == class_key(label)]:
-        return same[0]
-    if (
-        len(classes) == 2
-        and meaning(label)
-        and [meaning(name) for name in classes] == ["normal", "positive"]
-    ):
-        return classes[meaning(label) == "positive"]
-    return None

@@ -2,18 +2,17 @@
 
 import gc
 import weakref
-from typing import TYPE_CHECKING
 
+from napari import Viewer
 from qtpy.QtCore import QTimer
 
 from napari_mshan.gui.tasks import TaskRunner
 from napari_mshan.viewer.state import ViewerState
-
-if TYPE_CHECKING:
-    from napari import Viewer
+from napari_mshan.viewer.teaching import Teaching
 
 NEXT_KEY, PREVIOUS_KEY = ".", ","
 _STATES: weakref.WeakKeyDictionary[Viewer, ViewerState] = weakref.WeakKeyDictionary()
+_TEACHING: weakref.WeakKeyDictionary[ViewerState, Teaching] = weakref.WeakKeyDictionary()
 
 
 def state_of(viewer: Viewer) -> ViewerState:
@@ -25,3 +24,9 @@ def state_of(viewer: Viewer) -> ViewerState:
         collector = QTimer(singleShot=True, interval=1500, timeout=lambda: gc.collect())
         state.layer_manager.discarded.connect(lambda: collector.isActive() or collector.start())
     return _STATES[viewer]
+
+
+def teaching_of(state: ViewerState) -> Teaching:
+    if state not in _TEACHING:
+        _TEACHING[state] = Teaching(weakref.proxy(state), TaskRunner())
+    return _TEACHING[state]

@@ -1,8 +1,8 @@
 """The Diagnosis dock."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from napari import Viewer
 from qtpy.QtGui import QDragEnterEvent, QDropEvent
 from qtpy.QtWidgets import QCheckBox
 
@@ -11,9 +11,6 @@ from napari_mshan.gui.result_panel import ResultPanel
 from napari_mshan.gui.slide_panel import SlidePanel
 from napari_mshan.gui.widgets import WARNING, Bar, Dock, Text, button, column, device_box, row
 from napari_mshan.runs import Run
-
-if TYPE_CHECKING:
-    from napari import Viewer
 
 
 class DiagnosisDock(Dock):
@@ -29,10 +26,11 @@ class DiagnosisDock(Dock):
         self.show_invalid = QCheckBox("Show the maps anyway, marked as not valid")
         self.show_invalid.clicked.connect(lambda wanted: state.show_invalid_maps(wanted))
         self.next_steps = column(
-            Text("A model trained on slides like this one can make a call."),
+            Text("Paint a few strokes to map this slide, or train a model on slides like it."),
             row(
+                button("Teach by painting", lambda: self._open_dock("Teach")),
+                button("Train a model", lambda: self._open_dock("Train")),
                 button("Open a model file", self.model.browse),
-                button("Train a model", self._open_train),
             ),
             self.show_invalid,
         )
@@ -115,9 +113,7 @@ class DiagnosisDock(Dock):
         self.show_invalid.setVisible(result is not None and result.attention_maps is not None)
         self.show_invalid.setChecked(explained)
 
-    def _open_train(self) -> None:
-        dock, _ = self.state.viewer.window.add_plugin_dock_widget(
-            "napari-mshan", "Train", tabify=True
-        )
+    def _open_dock(self, name: str) -> None:
+        dock, _ = self.state.viewer.window.add_plugin_dock_widget("napari-mshan", name, tabify=True)
         dock.show()
         dock.raise_()

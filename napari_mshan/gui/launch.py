@@ -17,7 +17,7 @@ def open_viewer(slide: Slide, device: str | None = None, model: str | None = Non
     front, diagnosis = viewer.window.add_plugin_dock_widget(PLUGIN, "Diagnosis")
     if device:
         diagnosis.device.setCurrentText(device)
-    for name in ("Spectra", "Worklist", "Train"):
+    for name in ("Spectra", "Teach", "Worklist", "Train"):
         viewer.window.add_plugin_dock_widget(PLUGIN, name, tabify=True)
     QTimer.singleShot(0, front.raise_)  # the tabs exist only once events have run
     state_of(viewer).open(slide)

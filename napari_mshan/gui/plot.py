@@ -1,17 +1,14 @@
 """A matplotlib plot that follows napari's theme."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
+from matplotlib.axes import Axes
 from matplotlib.backends.backend_qtagg import FigureCanvasQTAgg
 from matplotlib.figure import Figure
 from matplotlib.text import Text
+from napari import Viewer
 from napari.utils.theme import get_theme
 from qtpy.QtGui import QWheelEvent
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from napari import Viewer
 
 
 class Plot(FigureCanvasQTAgg):

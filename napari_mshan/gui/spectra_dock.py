@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from napari import Viewer
 from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QComboBox, QFileDialog
 
@@ -20,8 +21,6 @@ from napari_mshan.viewer import layers
 from napari_mshan.viewer.regions import Region, drawings, drawn_regions, pinned_points
 
 if TYPE_CHECKING:
-    from napari import Viewer
-
     from napari_mshan.diagnosis.result import Result
 
 WHOLE, DRAWN = "the whole slide", "the drawn regions"

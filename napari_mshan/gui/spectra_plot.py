@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from napari import Viewer
 from qtpy.QtCore import Signal
 
 from napari_mshan.evaluation import plots
@@ -12,9 +13,6 @@ from napari_mshan.gui.plot import Plot
 from napari_mshan.io.tables import write_table
 from napari_mshan.io.writing import replacing
 from napari_mshan.spectra.resampling import Bands
-
-if TYPE_CHECKING:
-    from napari import Viewer
 
 Attention = tuple[Bands, np.ndarray, str]
 

@@ -3,8 +3,8 @@
 from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from napari import Viewer
 from qtpy.QtCore import Qt, QTimer, QUrl
 from qtpy.QtGui import QDesktopServices
 from qtpy.QtWidgets import QFileDialog, QLineEdit, QMessageBox
@@ -23,9 +23,6 @@ from napari_mshan.io.tables import read_table
 from napari_mshan.runs import Run
 from napari_mshan.settings.resolution import resolve
 from napari_mshan.training.validated_cohort import ValidatedCohort, prepare
-
-if TYPE_CHECKING:
-    from napari import Viewer
 
 
 class TrainDock(Dock):

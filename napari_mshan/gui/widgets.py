@@ -2,8 +2,8 @@
 
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
+from napari import Viewer
 from qtpy.QtCore import QEvent, Qt, Signal
 from qtpy.QtWidgets import (
     QComboBox,
@@ -19,9 +19,6 @@ from qtpy.QtWidgets import (
 )
 
 from napari_mshan.gui.binding import state_of
-
-if TYPE_CHECKING:
-    from napari import Viewer
 
 WARNING = "color: #d9822b;"
 

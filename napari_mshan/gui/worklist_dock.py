@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from napari import Viewer
 from qtpy.QtCore import QItemSelectionModel, QModelIndex, QSettings
 from qtpy.QtWidgets import QAbstractItemView, QCheckBox, QFileDialog, QHeaderView, QMenu, QTableView
 
@@ -15,9 +16,6 @@ from napari_mshan.gui.widgets import WARNING, Bar, Dock, Text, button, row
 from napari_mshan.gui.worklist_controller import WorklistController
 from napari_mshan.io.inputs import has_changed
 from napari_mshan.review.store import default_store
-
-if TYPE_CHECKING:
-    from napari import Viewer
 
 KEYS = {"PageDown": 1, "PageUp": -1}
 

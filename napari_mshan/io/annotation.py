@@ -12,6 +12,8 @@ from napari_mshan.io.cube import Cube
 from napari_mshan.io.slide import Slide
 
 LARGEST_LABEL = 2**16 - 1
+AREAS = ("rectangle", "polygon", "ellipse")
+"""The kinds of napari shape that enclose tissue."""
 SCAN_SIDE = 4096
 """The most cells along a side of the picture on which a scan is painted and its map shown."""
 
@@ -78,6 +80,15 @@ class Annotation:
 def picture_zoom(slide: Slide) -> int:
     """A scan is too large to paint on at its own resolution."""
     return max(2, -(-max(slide.shape) // SCAN_SIDE)) if slide.scan else 1
+
+
+def shape_outline(kind: str, corners: np.ndarray) -> np.ndarray:
+    """napari holds an ellipse as the corners of its box."""
+    if kind != "ellipse":
+        return corners
+    turn = np.linspace(0, 2 * np.pi, 90)[:, None]
+    axes = np.cos(turn) * (corners[1] - corners[0]) + np.sin(turn) * (corners[3] - corners[0])
+    return corners.mean(axis=0) + axes / 2
 
 
 def _zoom(slide: Slide, labels: np.ndarray) -> int:

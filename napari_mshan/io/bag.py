@@ -145,7 +145,7 @@ class BagTiles(Sequence[Cube]):
     """In the file's order. A tile is a field of one pixel, with a band for each feature."""
 
     scan: FeatureBag
-    rows: range
+    rows: range | np.ndarray
 
     @classmethod
     def of(cls, bag: FeatureBag) -> BagTiles:
@@ -155,6 +155,9 @@ class BagTiles(Sequence[Cube]):
         """The features, (tile, feature), a few thousand tiles at a time."""
         for start in range(0, len(self), BLOCK_TILES):
             yield self.scan.read(self.rows[start : start + BLOCK_TILES])
+
+    def where(self, kept: np.ndarray) -> BagTiles:
+        return replace(self, rows=np.asarray(self.rows)[kept])
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -39,6 +39,7 @@ class Row:
     wavelengths: str = ""
     scale: str = ""
     pixel_size: str = ""
+    annotations: str = ""
 
 
 @dataclass(frozen=True)

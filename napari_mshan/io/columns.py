@@ -16,6 +16,7 @@ OPENING = ("white", "dark", "band_axis", "wavelengths", "scale", "pixel_size")
 """The optional columns that `open_slide` takes."""
 HEADINGS = {name: (name.replace("_", ""),) for name in (*REQUIRED, "split", "batch", *OPENING)} | {
     "slide": ("slide", "slideid"),
+    "annotations": ("annotations",),
     "patient": (
         *(f"patient{ending}" for ending in ("", "id", "no", "nr", "number", "code")),
         *("subjectid", "participantid", "mrn", "caseid"),

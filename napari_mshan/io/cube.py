@@ -76,11 +76,13 @@ class Cube:
         (top, left), (height, width) = self.origin, self.extent
         return np.s_[top : top + height, left : left + width]
 
-    def centres(self, step: int = 1) -> tuple[np.ndarray, np.ndarray]:
+    def centres(
+        self, step: int = 1, window: tuple[range, range] | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The y and the x, in its slide, of the middle of each run of `step` pixels."""
         rows, columns = (
-            start + self.zoom * np.minimum(np.arange(0, side, step) + step / 2, side - 0.5)
-            for start, side in zip(self.origin, self.shape[1:], strict=True)
+            start + self.zoom * np.minimum(np.array(span[::step]) + step / 2, span.stop - 0.5)
+            for start, span in zip(self.origin, window or map(range, self.shape[1:]), strict=True)
         )
         return rows, columns
 

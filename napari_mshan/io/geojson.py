@@ -1,27 +1,80 @@
-"""Writing outlines as QuPath reads them: (x, y) in a slide's pixels, from its corner."""
+"""Outlines as QuPath reads and writes them: (x, y) in a slide's pixels, from its corner."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import shapely
 from contourpy import FillType, contour_generator
 
+from napari_mshan.errors import InputError, naming_errors
 from napari_mshan.io.annotation import Plane
+from napari_mshan.io.slide import Slide
 
 FINGERPRINT, ORIGIN = "field fingerprint", "field origin"
 """In a feature's metadata. They let an outline follow its field to another place in the mosaic."""
 Colour = Sequence[int]
 
 
+class Drawn(NamedTuple):
+    geometry: shapely.Geometry
+    name: str
+    """Its class, or ''."""
+
+
+def read_geojson(path: Path, slide: Slide) -> tuple[list[Drawn], bool]:
+    """The areas, and whether the file lets them count as all the disease there is."""
+    with naming_errors(path):
+        content = path.read_bytes()
+    origins = dict(zip(slide.fingerprints, (f.origin for f in slide.kinds), strict=True))
+    origins = dict.fromkeys(origins, (0, 0)) if slide.scan else origins
+    try:
+        document = json.loads(content)
+        document = {"features": document} if isinstance(document, list) else document
+        drawn = [_drawn(item, origins) for item in document.get("features", [document])]
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    except (
+        ArithmeticError,
+        AttributeError,
+        LookupError,
+        RecursionError,
+        TypeError,
+        ValueError,
+        shapely.errors.ShapelyError,
+    ) as error:
+        raise InputError(f"{path}: not GeoJSON, or a damaged file") from error
+    return drawn, document.get("complete") is not False
+
+
+def _drawn(item: dict[str, Any], origins: Mapping[str, tuple[int, int]]) -> Drawn:
+    shape = shapely.geometry.shape(item.get("geometry", item))
+    properties = item.get("properties") or {}
+    if not np.isfinite(shapely.get_coordinates(shape)).all():
+        raise ValueError("a coordinate is not finite")
+    if shapely.get_dimensions(shape) < 2:
+        raise InputError(f"a {shape.geom_type} encloses no tissue; remove it, or draw an area")
+    shape = shapely.make_valid(shape, method="structure", keep_collapsed=False)
+    classification, metadata = properties.get("classification"), properties.get("metadata") or {}
+    if FINGERPRINT in metadata:
+        if metadata[FINGERPRINT] not in origins:
+            raise InputError("an outline was drawn on a field that this slide does not have")
+        shift = np.subtract(origins[metadata[FINGERPRINT]][::-1], json.loads(metadata[ORIGIN]))
+        shape = shapely.transform(shape, lambda points: points + shift)
+    if isinstance(classification, dict):  # QuPath lists the parts of a derived class
+        classification = classification.get("name") or ": ".join(classification.get("names", []))
+    return Drawn(shape, str(classification or "").strip())
+
+
 def feature(
-    shape: shapely.Geometry, name: str, colour: Colour, metadata: Mapping[str, str]
+    shape: shapely.Geometry, name: str, colour: Colour, fingerprint: str, origin: tuple[int, int]
 ) -> dict[str, Any]:
     properties = {
         "objectType": "annotation",
         "classification": {"name": name, "color": list(colour)},
-        "metadata": metadata,
+        "metadata": {FINGERPRINT: fingerprint, ORIGIN: json.dumps(origin[::-1])},
     }
     geometry = shapely.geometry.mapping(shape)
     return {"type": "Feature", "geometry": geometry, "properties": properties}
@@ -36,15 +89,25 @@ def collection(features: Iterable[dict[str, Any]]) -> bytes:
 def traced(planes: Iterable[Plane], classes: Mapping[int, tuple[str, Colour]]) -> bytes:
     """One feature for each class in each plane."""
     return collection(
-        feature(
-            _outline(plane, value),
-            *classes[value],
-            {FINGERPRINT: plane.fingerprint, ORIGIN: json.dumps(plane.origin[::-1])},
-        )
+        feature(_outline(plane, value), *classes[value], plane.fingerprint, plane.origin)
         for plane in planes
         for value in classes
         if (plane.labels == value).any()
     )
+
+
+def regions_by_field(
+    slide: Slide, polygons: Iterable[np.ndarray], name: str, colour: Colour
+) -> bytes:
+    """From each polygon's (y, x) corners, counted from the first pixel's centre as in napari."""
+    shapes = [shapely.Polygon(corners[:, ::-1] + 0.5) for corners in polygons]
+    whole = shapely.union_all(shapely.make_valid(shapes, method="structure", keep_collapsed=False))
+    places = [((0, 0), slide.shape)] if slide.scan else [(f.origin, f.extent) for f in slide.fields]
+    features = []
+    for key, ((top, left), (height, width)) in zip(slide.fingerprints, places, strict=True):
+        part = (whole & shapely.box(left, top, left + width, top + height)).buffer(0)
+        features += [feature(part, name, colour, key, (top, left))] if part.area else []
+    return collection(features)
 
 
 def _outline(plane: Plane, value: int) -> shapely.MultiPolygon:

@@ -15,6 +15,8 @@ from napari_mshan.messages import listed
 
 RESULT_FORMAT = 2
 """Rises when a stored result lacks something that a new one has."""
+NOT_VALUES = ("files", "row", "batch", "outlines")
+"""The inputs that leave a slide's values as they are."""
 
 Inputs = dict[str, str]
 """A digest or a value for each input, under a name that a message can show."""
@@ -61,7 +63,7 @@ def values_key(slide: Slide, inputs: Inputs) -> str:
         if isinstance(fields, ScanTiles)
         else [(field.fingerprint, field.shape, field.unit) for field in fields]
     )
-    values = {key: text for key, text in inputs.items() if key not in ("files", "row", "batch")}
+    values = {key: text for key, text in inputs.items() if key not in NOT_VALUES}
     return _digest((values, order))
 
 
@@ -83,7 +85,7 @@ def changes(
     Only inputs that were recorded are compared.
     """
     differing = {
-        name: [key for key, value in before[name].items() if now[name][key] != value]
+        name: [key for key, value in before[name].items() if now[name].get(key) != value]
         if name in before and name in now
         else ["added or removed"]
         for name in {**before, **now}

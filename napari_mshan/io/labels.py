@@ -58,6 +58,15 @@ def same_finding(label: str, call: str, classes: Sequence[str]) -> bool:
     return alike == [call]
 
 
+def class_of(label: str, classes: Sequence[str]) -> str | None:
+    """The class for someone else's label: the same word, or a usual word for the same."""
+    if same := [name for name in classes if class_key(name) == class_key(label)]:
+        return same[0]
+    if meaning(label) and [meaning(name) for name in classes] == ["normal", "positive"]:
+        return classes[meaning(label) == "positive"]
+    return None
+
+
 def split_classes(labels: Sequence[str], normal: str | None = None) -> Iterator[tuple[str, str]]:
     """Pairs of labels that may be one class: usual words for one thing, or one typing error.
 

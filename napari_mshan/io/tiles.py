@@ -70,6 +70,9 @@ class ScanTiles(Sequence[Cube]):
         corners = np.minimum(corners.reshape(-1, 2), np.subtract(self.scan.shape, 1))
         return ScanTiles(self.scan, resolution, span, np.unique(corners // span, axis=0))
 
+    def where(self, kept: np.ndarray) -> ScanTiles:
+        return replace(self, places=self.places[kept])
+
     def __len__(self) -> int:
         return len(self.places)
 

@@ -41,7 +41,7 @@ class Maps(NamedTuple):
 class Phase(NamedTuple):
     """One pass over the training set in each epoch, with an optimiser of its own."""
 
-    batches: Literal["bags", "tiles"]
+    batches: Literal["bags", "tiles", "outlines"]
     loss: Callable[[Network, Batch], Tensor]
     frozen: nn.Module | None = None
     """The part of the network that it does not train."""

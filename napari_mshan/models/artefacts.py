@@ -35,11 +35,16 @@ def inpaint(components: Tensor, holes: Tensor) -> None:
         if hole.all():
             components[index] = 0
             continue
-        places = np.array(hole.nonzero())
-        nearest = ndimage.distance_transform_edt(hole, None, False, True)[:, *places]
-        mirrored = np.clip(2 * nearest - places, 0, np.array(hole.shape)[:, None] - 1)
-        sources = np.where(hole[*mirrored], nearest, mirrored)
+        places, sources = mirror_sources(hole)
         components[index, *places] = components[index, *sources]
+
+
+def mirror_sources(hole: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The hole's pixels, (2, pixel), and their images across its nearest edge."""
+    places = np.array(hole.nonzero())
+    nearest = ndimage.distance_transform_edt(hole, None, False, True)[:, *places]
+    mirrored = np.clip(2 * nearest - places, 0, np.array(hole.shape)[:, None] - 1)
+    return places, np.where(hole[*mirrored], nearest, mirrored)
 
 
 def ripple(resampler: Tensor, noise: Tensor) -> Tensor:

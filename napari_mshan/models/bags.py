@@ -43,3 +43,5 @@ class Batch:
     """(B,): class weights."""
     targets: Tensor
     """(B, tile, K - 1): each tile's known label, or else its pseudo-label."""
+    masks: Sequence[Tensor] = ()
+    """For the phase of outlines, (tile, y, x) for each stack: the pixels' classes, or -1."""

@@ -12,6 +12,8 @@ CLOSE = (0.4, 0.6)
 """A slide whose probability of not being normal lies in this range is always a close case."""
 GUMBEL_SCALE = 6**0.5 / np.pi
 """Over the standard deviation."""
+FADE = 1.0
+"""Log-odds this far above a raised threshold are no longer discounted."""
 
 
 class Calibrator(BaseModel, frozen=True):
@@ -25,9 +27,11 @@ class Calibrator(BaseModel, frozen=True):
     """The sensitivity that the held-out slides support for the negative threshold."""
     area: float | None = None
     """The pixels in the larger of the held-out normal slides."""
+    total_area: float = 0.0
+    """The pixels in all of them."""
     normal_mean: float = 0.0
     normal_deviation: float = 0.0
-    """Of those slides' calibrated log-odds."""
+    """Of their calibrated log-odds."""
     most_allowance: float = 0.0
     """Nine in ten of the held-out slides that were called positive would still be called."""
 
@@ -35,22 +39,27 @@ class Calibrator(BaseModel, frozen=True):
         return self.slope * logits + np.array(self.biases)
 
     def probabilities(self, logits: np.ndarray, area: float = 0) -> np.ndarray:
-        """For a slide of a larger `area` than was held out, odds above even are discounted."""
+        """On a slide of a larger `area` than was held out, weak positive odds are discounted."""
         calibrated = self.calibrated(logits.astype(np.float64))
-        calibrated[..., 0] += np.clip(_log_odds(calibrated), 0, self._allowance(area))
+        if allowance := self._allowance(area):
+            raised = logit(self.positive_from) + allowance
+            knots = [0, raised, raised + FADE]
+            calibrated[..., 0] += np.interp(_log_odds(calibrated), knots, [0, allowance, 0])
         return softmax(calibrated, axis=-1)
 
     def _allowance(self, area: float) -> float:
         """How far chance alone would take a large normal slide past the positive threshold.
 
         A slide's score is that of its worst part, so it follows a Gumbel distribution, which rises
-        by its scale with each e-fold of area. That is an upper bound, since patients differ too.
+        by its scale with each e-fold of area. But rare structures lie outside that distribution,
+        so a slide as large as all the held-out normal tissue together gets the most allowance.
         """
         if not self.area or area <= self.area:
             return 0.0
         growth = GUMBEL_SCALE * self.normal_deviation * np.log(area / self.area)
         room = logit(self.positive_from) - (self.normal_mean + 4 * self.normal_deviation)
-        return float(np.clip(growth - max(0, room), 0, self.most_allowance))
+        unseen = self.most_allowance * (area - self.area) / max(self.total_area, self.area)
+        return float(np.clip(max(growth - max(0, room), unseen), 0, self.most_allowance))
 
     def call(self, probabilities: np.ndarray) -> int | None:
         """The class to call, or None for a close case."""
@@ -91,6 +100,7 @@ class Calibrator(BaseModel, frozen=True):
                 slope=slope,
                 biases=biases.tolist(),
                 area=np.quantile(areas[labels == 0], 0.9),
+                total_area=areas[labels == 0].sum(),
                 normal_mean=normal.mean(),
                 normal_deviation=normal.std(),
                 most_allowance=0.9 * np.quantile(spare, 0.1),

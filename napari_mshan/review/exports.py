@@ -10,6 +10,8 @@ import numpy as np
 import tifffile
 
 from napari_mshan.errors import InputError
+from napari_mshan.io.annotation import AREAS, shape_outline
+from napari_mshan.io.geojson import regions_by_field
 from napari_mshan.io.inputs import has_changed
 from napari_mshan.io.outputs import check_outputs, slide_folder, write_outputs
 from napari_mshan.io.slide import Slide
@@ -21,7 +23,15 @@ from napari_mshan.spectra.lazy_image import every
 if TYPE_CHECKING:
     from napari_mshan.diagnosis.result import Result
 
-FILES = ("outlines.geojson", "maps.ome.tif", "picture.ome.tif", "unassessed.ome.tif", "report.pdf")
+FILES = (
+    "outlines.geojson",
+    "maps.ome.tif",
+    "picture.ome.tif",
+    "unassessed.ome.tif",
+    "regions.geojson",
+    "report.pdf",
+)
+REGION_COLOUR = (0, 200, 0)
 
 
 def export_slide(
@@ -32,7 +42,12 @@ def export_slide(
     check_outputs(out, names)
     # A heatmap left from another model would read as this one's finding, so it is removed.
     maps = _maps(slide, result) if result and result.valid else [None] * 3
-    contents = [*maps, _mask(slide, result), pdf_report(slide, result, signoffs)]
+    contents = [
+        *maps,
+        _mask(slide, result),
+        _regions(slide, signoffs),
+        pdf_report(slide, result, signoffs),
+    ]
     if has_changed(slide):
         raise InputError(f"{slide.path}: its files have changed since it was opened; open it again")
     write_outputs(out, dict(zip(names, contents, strict=True)))
@@ -58,6 +73,16 @@ def _mask(slide: Slide, result: Result | None) -> bytes | None:
     step = slide.scan.overview_step if slide.scan else 1
     shares = np.asarray(result.mask.image[every(step), every(step)])
     return _ome_tiff(shares, step, result, {"axes": "YX", "Channel": {"Name": ["unassessed"]}})
+
+
+def _regions(slide: Slide, signoffs: Sequence[SignOff]) -> bytes | None:
+    """Those of the last sign-off, as outlines of its finding for training."""
+    last = next((s for s in reversed(signoffs) if s.fingerprint == slide.fingerprint), None)
+    drawn = [r for r in last.regions if r["kind"] in AREAS and r["points"][2:]] if last else []
+    if not (drawn and last and last.decision):
+        return None
+    polygons = (shape_outline(region["kind"], np.array(region["points"])) for region in drawn)
+    return regions_by_field(slide, polygons, last.decision, REGION_COLOUR)
 
 
 def geojson(result: Result) -> dict[str, Any]:

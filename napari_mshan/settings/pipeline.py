@@ -31,6 +31,9 @@ class CohortSettings(Section):
     folds: int | None = setting(None, "Cross-validate by patient in this many folds.", ge=2, le=20)
     positive: str | None = setting(None, "The positive class's label, if it is not a usual word.")
     normal: str | None = setting(None, "The normal class's label, if it is not a usual word.")
+    mask_classes: str | None = setting(
+        None, "The classes of the annotations' values or names, as in 1=tumour,2=normal."
+    )
     pixel_size: float | None = setting(
         None, "Micrometres a pixel, for files that do not say.", gt=0, le=1000
     )

@@ -95,6 +95,9 @@ class Classifier:
         return list(following(answers, len(fields), "Classifying", progress))
 
     def save(self, path: StrPath) -> None:
+        write_whole(Path(path).expanduser(), self.to_bytes())
+
+    def to_bytes(self) -> bytes:
         parts: dict[str, Any] = {
             "basis": self.features.basis,
             "domain": self.features.domain,
@@ -105,8 +108,7 @@ class Classifier:
             for part, component in parts.items()
             for f in fields(component)
         }
-        content = tensor_files.to_bytes(tensors, self.card.model_dump())
-        write_whole(Path(path).expanduser(), content)
+        return tensor_files.to_bytes(tensors, self.card.model_dump())
 
 
 def checked_part(slide: Slide, acquisition: Acquisition) -> Slide:

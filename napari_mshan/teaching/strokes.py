@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +17,14 @@ from pydantic import BaseModel
 
 from napari_mshan.errors import InputError, naming_errors
 from napari_mshan.io.annotation import Annotation
-from napari_mshan.io.slide import Slide
+from napari_mshan.io.slide import Slide, open_slide
 from napari_mshan.io.writing import write_whole
 
 COLOURS = (
     (230, 25, 75), (0, 130, 200), (255, 200, 0), (60, 180, 75), (145, 30, 180), (245, 130, 48),
     (70, 240, 240), (240, 50, 230), (170, 110, 40), (0, 128, 128), (170, 255, 195), (0, 0, 128),
 )  # fmt: skip
-SEARCHED_FILES = 200
+MOST_CLASSES, SEARCHED_FILES = 64, 200
 
 
 def colour_of(label: int) -> tuple[int, int, int]:
@@ -50,6 +51,12 @@ class Source(BaseModel, frozen=True):
             fingerprints=slide.fingerprints,
         )
 
+    def open(self) -> Slide:
+        slide = open_slide(self.path, **self.options)
+        if set(slide.fingerprints).isdisjoint(self.fingerprints):
+            raise InputError(f"{self.path}: its values have changed since it was painted")
+        return slide
+
 
 class _Index(BaseModel):
     strokes_version: int = 1
@@ -69,12 +76,22 @@ class Strokes:
     def classes(self) -> dict[int, str]:
         return dict(enumerate(self.names, 1))
 
+    @cached_property
+    def painted_labels(self) -> set[int]:
+        return {n for plane in self.planes.values() for n in np.unique(plane[plane > 0]).tolist()}
+
+    def renamed(self, label: int, name: str) -> Strokes:
+        """The next label adds a class. No two classes share a name."""
+        name = " ".join(name.split()) or f"Class {label}"
+        if any(other == name and n != label for n, other in self.classes.items()):
+            name = f"{name} ({label})"
+        return replace(self, names=(*self.names[: label - 1], name, *self.names[label:]))
+
     def repainted(self, slide: Slide, mosaic: np.ndarray) -> Strokes:
         """With this slide's strokes replaced. It is the same object if they have not changed."""
         own, fingerprints = Annotation.of(slide, mosaic).planes, slide.fingerprints
-        planes = {key: plane for key, plane in self.planes.items() if key not in fingerprints} | {
-            **own
-        }
+        planes = {key: plane for key, plane in self.planes.items() if key not in fingerprints}
+        planes |= own
         if planes.keys() == self.planes.keys() and all(
             np.array_equal(plane, self.planes[key]) for key, plane in own.items()
         ):

@@ -37,8 +37,9 @@ from napari_mshan.teaching.features import (
     blocks_of,
 )
 from napari_mshan.teaching.kernel import KernelClassifier
+from napari_mshan.teaching.strokes import MOST_CLASSES
 
-MOST_CLASSES, CLASS_PIXELS, FOLDS = 64, 1500, 5
+CLASS_PIXELS, FOLDS = 1500, 5
 CACHED_BYTES = 400e6
 ACCEPTED_SHARE = 0.2
 """Where this much of a class is painted on one fault, that is tissue: a dark pigment, say."""
@@ -61,6 +62,9 @@ class HeldOutAccuracy(NamedTuple):
     value: float
     """The mean over classes."""
     strokes: int
+
+    def __str__(self) -> str:
+        return f"Accuracy on held-out strokes: {self.value:.0%} ({self.strokes} strokes)."
 
 
 class Teacher:

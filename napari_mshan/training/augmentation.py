@@ -74,7 +74,14 @@ class Augmenter:
         self, stack: Tensor, gain: np.ndarray, offset: np.ndarray, uniforms: np.ndarray
     ) -> Tensor:
         """Vary float16 tiles, (tile, y, x, component), and return them as float32."""
-        count, height, width, _ = stack.shape
+        pixels = self.move(stack, uniforms).flatten(1, 2).float()
+        scale = pixels.new_tensor(gain)
+        pixels = pixels @ scale if self.stained else pixels.mul_(scale[:, None])
+        return pixels.add_(pixels.new_tensor(offset)[:, None]).view(stack.shape)
+
+    def move(self, stack: Tensor, uniforms: np.ndarray) -> Tensor:
+        """Only shift, flip and turn them."""
+        count, height, width = stack.shape[:3]
         rows = self._moved(height, uniforms[:, 0], (uniforms[:, 1] < 0.5) & (not self.upright))
         columns = self._moved(width, uniforms[:, 2], uniforms[:, 3] < 0.5)
         down, across = rows * width, columns
@@ -84,10 +91,7 @@ class Augmenter:
         down = down + np.arange(count)[:, None] * height * width
         first, second = (torch.from_numpy(offsets).to(stack.device) for offsets in (down, across))
         moved = stack.flatten(0, 2).index_select(0, (first[:, :, None] + second[:, None]).flatten())
-        pixels = moved.view(count, height * width, -1).float()
-        scale = pixels.new_tensor(gain)
-        pixels = pixels @ scale if self.stained else pixels.mul_(scale[:, None])
-        return pixels.add_(pixels.new_tensor(offset)[:, None]).view(stack.shape)
+        return moved.view(stack.shape)
 
     def _moved(self, side: int, uniforms: np.ndarray, flipped: np.ndarray) -> np.ndarray:
         """(tile, side): places along one axis after a shift, mirrored at the ends, and a flip."""

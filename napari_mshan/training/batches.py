@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
 
 import numpy as np
@@ -15,7 +16,7 @@ from napari_mshan.models.devices import CPU_PIXELS, Budget
 from napari_mshan.models.network import Network
 from napari_mshan.training.augmentation import Augmenter, draw_uniforms
 from napari_mshan.training.cache import Cache
-from napari_mshan.training.tile_table import TileTable
+from napari_mshan.training.tile_table import TileTable, known_labels
 
 BAG_PIXELS, FEWEST_IN_BAG = 20 * 128**2, 20
 """A larger slide trains on a sample of its tiles."""
@@ -43,6 +44,8 @@ def embed(network: Network, fields: Iterable[np.ndarray], budget: Budget) -> Ins
 class TileSource(ABC):
     """What the training loop reads. A bag is an array of rows of the tile table."""
 
+    has_masks = False
+
     def __init__(self, tiles: TileTable, bag_size: int, device: torch.device) -> None:
         self.tiles, self.labels, self.device = tiles, tiles.slide_labels, device
         counts = np.bincount(self.labels)
@@ -62,7 +65,14 @@ class TileSource(ABC):
             rows[number, : len(bag)] = bag
         stacks, slots = self.stacks(rows, uniforms)
         arrays = (slots, self.labels[slides], self.weights[slides], self.tiles.targets(rows))
-        return Batch(stacks, progress, *(torch.as_tensor(a).to(self.device) for a in arrays))
+        places, labels, weights, targets = (torch.as_tensor(a).to(self.device) for a in arrays)
+        return Batch(stacks, progress, places, labels, weights, targets)
+
+    def outlined_batch(
+        self, bags: Sequence[np.ndarray], uniforms: np.ndarray, progress: float
+    ) -> Batch:
+        """For bags of one tile, with their masks. Only a source that `has_masks` is asked."""
+        raise NotImplementedError
 
     def batches_to_score(self, most: int) -> list[np.ndarray]:
         """The tiles of the slides that have more than `most`."""
@@ -88,14 +98,20 @@ class TrainingSet(TileSource):
         labels: np.ndarray,
         augmenter: Augmenter,
         tile: int | None,
+        masks: Sequence[list[np.ndarray] | None],
     ) -> None:
-        self.cache, self.indices, self.augmenter = cache, indices, augmenter
+        """`masks` holds the outlined classes in each slide's fields, where it has outlines."""
+        self.cache, self.indices, self.augmenter, self.masks = cache, indices, augmenter, masks
         shapes, binning = list(map(cache.shapes, indices)), cache.preprocessor.binning
         tiles = TileTable(shapes, labels[indices], labels[indices].max() + 1, tile, binning)
         for slide, index in enumerate(indices):
             tiles.exclude(slide, cache.regions(index))
         bag_size = max(FEWEST_IN_BAG, int(BAG_PIXELS / binning**2 / tiles.mean_pixels))
         super().__init__(tiles, bag_size, cache.budget.device)
+        for slide in (slide for slide, fields in enumerate(masks) if fields):
+            rows = np.flatnonzero(tiles.slide == slide)
+            tiles.known_label[rows] = known_labels(list(map(self._mask, rows.tolist())))
+        self.has_masks = bool((tiles.known_label[tiles.usable] > 0).any())
 
     @property
     def pixels_per_epoch(self) -> float:
@@ -130,6 +146,23 @@ class TrainingSet(TileSource):
                 )
             )
         return stacks, slots
+
+    def outlined_batch(
+        self, bags: Sequence[np.ndarray], uniforms: np.ndarray, progress: float
+    ) -> Batch:
+        batch = self.batch(bags, uniforms, progress)
+        masks = []
+        for numbers in batch.slots[:, 0].argsort().split(list(map(len, batch.stacks))):
+            stack = torch.from_numpy(np.stack([self._mask(bags[n][0]) for n in numbers.tolist()]))
+            masks.append(self.augmenter.move(stack.to(self.device), uniforms[numbers.tolist(), 0]))
+        return replace(batch, masks=masks)
+
+    def _mask(self, tile: int) -> np.ndarray:
+        """A slide with no outlines is asked only if it is normal."""
+        field, top, left, height, width = self.tiles.boxes[tile].tolist()
+        if not (fields := self.masks[int(self.tiles.slide[tile])]):
+            return np.zeros((height, width), np.int8)
+        return fields[field][top : top + height, left : left + width]
 
     def _pixels(self, tile: int) -> np.ndarray:
         field, top, left, height, width = self.tiles.boxes[tile].tolist()

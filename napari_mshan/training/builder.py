@@ -67,15 +67,16 @@ class ModelBuilder:
     def fit(self, name: str, train: np.ndarray, *, keep_val: bool) -> Fitted:
         """Only the spectral network stops early, so the others learn from `val` too, if allowed."""
         context, wanted = self.context, self.branches
-        known, val = (train, self.val) if keep_val else (np.r_[train, self.val], self.val[:0])
+        train, stopping = map(context.cohort.with_counterexamples, (train, self.val))
+        known, val = (train, stopping) if keep_val else (np.r_[train, stopping], stopping[:0])
         labels, folds = context.cohort.labels[known], context.cohort.folds(known, PROBE_FOLDS)
         parts: dict[str, Any] = {}
         if "shape" in wanted:
             title = f"{name} shape" if "network" in wanted else name
-            parts["shape"] = fit_shape(context, title, self.folder, self.data.features, known, val)
+            parts["shape"] = fit_shape(context, title, self.folder, self.data, known, val)
         if "network" in wanted:
             assert isinstance(self.data, PixelData)
-            parts["network"] = fit_network(context, name, self.folder, self.data, train, self.val)
+            parts["network"] = fit_network(context, name, self.folder, self.data, train, stopping)
         for branch, fit in (("mean_spectrum", fit_kernel), ("linear_spectrum", fit_linear)):
             if branch in wanted:
                 parts[branch] = fit(
@@ -87,7 +88,11 @@ class ModelBuilder:
         return Fitted(**parts)
 
     def held_out(self, fitted: Fitted, indices: np.ndarray) -> tuple[HeldOut, list[Findings]]:
-        """Each branch's logits and the checks' findings, as diagnosis would give them."""
+        """Each branch's logits and the checks' findings, as diagnosis would give them.
+
+        The slides' counterexamples follow them.
+        """
+        indices = self.context.cohort.with_counterexamples(indices)
         context, model, findings = self.context, self.model(fitted), []
         rows: dict[Branch, list] = {name: [] for name in get_args(Branch) if getattr(fitted, name)}
         for index in with_progress(indices.tolist(), "Scoring held-out slides", context.progress):

@@ -18,9 +18,10 @@ FEWEST_PATIENTS = 5
 def model_warnings(
     context: RunContext, outcome: TrainingOutcome, predictions: Predictions
 ) -> list[str]:
-    cohort, held_out, main = context.cohort, outcome.held_out.indices, predictions.headline()
-    card = outcome.model.card
-    probabilities = card.calibrator.probabilities(card.fusion.fused(outcome.held_out.logits))
+    cohort, card, main = context.cohort, outcome.model.card, predictions.headline()
+    held = outcome.held_out.of_rows(cohort)
+    held_out = held.indices
+    probabilities = card.calibrator.probabilities(card.fusion.fused(held.logits))
     patients = np.array(cohort.owners(held_out), str)
     validation = pairs_of(cohort.classes, cohort.labels[held_out], probabilities, patients)
     return [

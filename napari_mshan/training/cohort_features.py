@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from napari_mshan.io.cube import Modality, spread
-from napari_mshan.io.inputs import values_key
 from napari_mshan.io.slide import Slide
 from napari_mshan.models.colour_tiles import LARGEST_TILE, ColourTiles
 from napari_mshan.models.devices import Budget
@@ -85,7 +84,7 @@ class CohortFeatures:
 
     def _view(self, index: int, slide: Slide, number: int) -> View:
         if slide not in self._keys:
-            self._keys[slide] = values_key(slide, self.cohort.inputs[self.cohort.rows[index].slide])
+            self._keys[slide] = self.cohort.values_key(index, slide)
         return View(slide, self._keys[slide], number)
 
 

@@ -26,6 +26,7 @@ from napari_mshan.training.context import RunContext
 from napari_mshan.training.pixel_limits import fit_pixel_limits
 from napari_mshan.training.processes import share_of
 from napari_mshan.training.spectral_fit import fit_spectra
+from napari_mshan.training.tile_table import known_labels
 
 
 class BagData:
@@ -40,6 +41,11 @@ class BagData:
     def features(self, index: int) -> torch.Tensor:
         assert self.context.features
         return self.context.features.augmented(index)
+
+    def tile_labels(self, index: int) -> np.ndarray | None:
+        if not (outlines := self.context.cohort.outlines.get(index)):
+            return None
+        return np.array([outlines.on(t).item() for t in self.context.cohort.samples[index].fields])
 
     def drop_cache(self) -> None:
         pass
@@ -58,6 +64,7 @@ class PixelData:
         projected: bool,
     ) -> None:
         self.context, self.train, self.known = context, train, known.tolist()
+        self._masks: dict[int, list[np.ndarray]] = {}
         cohort, fabric, budget = context.cohort, context.fabric, Budget.of(context.fabric.device)
         self.basis, self.domain = self._spectra(folder / "spectra.safetensors", projected)
         reader = partial(
@@ -70,7 +77,7 @@ class PixelData:
         self.pixel_limits = self._limits(folder / "limits.json", reader().to(fabric.device), budget)
         preprocessor = reader(self.basis if projected else None, limits=self.pixel_limits)
         self.cache = Cache(folder / "cache", cohort.samples, preprocessor.to(fabric.device), budget)
-        share = share_of(self.known, fabric)
+        share = share_of(cohort.with_counterexamples(known).tolist(), fabric)
         if isinstance(context.features, CohortFeatures):
             context.features.fill(share)
         for index in with_progress(share, "Caching slides", context.progress):
@@ -89,19 +96,47 @@ class PixelData:
 
     def features(self, index: int) -> torch.Tensor:
         """(view, tile, feature): a known slide's, without the tiles that cannot be assessed."""
-        features, regions = self.context.features, self.cache.regions(index)
+        assert self.context.features
+        return self.context.features.augmented(index)[:, self._assessed(index)]
+
+    def tile_labels(self, index: int) -> np.ndarray | None:
+        """(tile,): the known labels of those tiles, if the slide has outlines."""
+        if not (masks := self.masks(index)):
+            return None
+        tiles = [
+            tile
+            for mask, (rows, columns) in zip(masks, self._grids(index), strict=True)
+            for strip in np.array_split(mask, rows)
+            for tile in np.array_split(strip, columns, axis=1)
+        ]
+        return known_labels(tiles)[self._assessed(index)]
+
+    def masks(self, index: int) -> list[np.ndarray] | None:
+        """For each field, (y, x): the outlined classes of its cached pixels."""
+        cohort, reader = self.context.cohort, self.cache.preprocessor
+        if not (outlines := cohort.outlines.get(index)):
+            return None
+        if index not in self._masks:
+            fields = cohort.samples[index].fields
+            masks = (outlines.on(field, reader.binning, reader.window(field)) for field in fields)
+            self._masks[index] = [_compact(mask) for mask in masks]
+        return self._masks[index]
+
+    def _grids(self, index: int) -> list[tuple[int, int]]:
+        features = self.context.features
         assert isinstance(features, CohortFeatures)
-        values = features.augmented(index)
-        if not regions:
-            return values
-        grids = map(features.cache.tiles.grid, self.context.cohort.samples[index].fields)
+        return list(map(features.cache.tiles.grid, self.context.cohort.samples[index].fields))
+
+    def _assessed(self, index: int) -> list[int] | slice:
+        if not (regions := self.cache.regions(index)):
+            return slice(None)
         spoilt = torch.cat(
             [
                 spoilt_tiles(torch.from_numpy(regions.get(field, np.zeros((1, 1)))), grid)
-                for field, grid in enumerate(grids)
+                for field, grid in enumerate(self._grids(index))
             ]
         )
-        return values if spoilt.all() else values[:, ~spoilt]
+        return slice(None) if spoilt.all() else (~spoilt).nonzero()[:, 0].tolist()
 
     def drop_cache(self) -> None:
         self.cache.fields.cache_clear()  # Windows cannot delete a mapped file
@@ -137,3 +172,8 @@ class PixelData:
             write_whole(path, limits.model_dump_json())
         context.fabric.barrier()
         return PixelLimits.model_validate_json(path.read_bytes())
+
+
+def _compact(mask: np.ndarray) -> np.ndarray:
+    """Most fields have one class, and then take no memory."""
+    return mask if np.ptp(mask) else np.broadcast_to(mask.flat[0], mask.shape)

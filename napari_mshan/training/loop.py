@@ -14,6 +14,7 @@ from napari_mshan.errors import InputError
 from napari_mshan.evaluation.metrics import auc
 from napari_mshan.models.aggregator import Phase
 from napari_mshan.models.network import Network
+from napari_mshan.models.outline_loss import OUTLINE_PHASE
 from napari_mshan.training.augmentation import draw_uniforms
 from napari_mshan.training.batches import TileSource, embed
 from napari_mshan.training.cache import Cache
@@ -26,6 +27,7 @@ PROBE_UNTIL, PROBE_WEIGHT = 0.3, 0.5
 PROBE_PROGRESS = 0.43
 """With a probe, pseudo-labels start as confident as they would otherwise be at this share."""
 TILE_BATCH_PIXELS, TILE_BATCH = 65_536, (16, 64)
+OUTLINE_BATCH = (8, 16)
 GRADIENT_LIMIT = 2.0
 
 
@@ -58,7 +60,7 @@ class Trainer:
         self.checkpoint = checkpoint
         self.settings = settings = schedule.settings
         self.schedule, self.halvings = schedule, 0
-        self.phases = network.aggregator.phases()
+        self.phases = network.aggregator.phases() + [OUTLINE_PHASE] * data.has_masks
         optimisers: list[torch.optim.Optimizer] = [
             torch.optim.AdamW(self._trained(phase), weight_decay=settings.weight_decay, fused=True)
             for phase in self.phases
@@ -158,6 +160,9 @@ class Trainer:
             bags = list(rng.permutation(sampled)[:, None])
             size = int(np.clip(TILE_BATCH_PIXELS / data.tiles.mean_pixels, *TILE_BATCH))
             bags = bags[: len(bags) // size * size or None]  # a short batch would upset BatchNorm
+        elif phase.batches == "outlines":
+            bags = list(data.tiles.sample_outlined(data.tiles_per_slide, rng)[:, None])
+            size = int(np.clip(TILE_BATCH_PIXELS / data.tiles.mean_pixels, *OUTLINE_BATCH))
         else:
             bags, size = (
                 data.tiles.sample_bags(phase.bag_size or data.bag_size, rng),
@@ -203,8 +208,9 @@ class Trainer:
         self.network.zero_grad()
         share = share_of(range(len(step)), self.fabric)
         total = torch.zeros((), device=self.fabric.device)
+        batch_of = self.data.outlined_batch if phase.batches == "outlines" else self.data.batch
         for part in (list(share[i : i + size]) for i in range(0, len(share), size)):
-            batch = self.data.batch([step[i] for i in part], uniforms[part], progress)
+            batch = batch_of([step[i] for i in part], uniforms[part], progress)
             with torch.autocast("cuda", torch.bfloat16, enabled=self.half):
                 loss = phase.loss(self.network, batch)
             self.fabric.backward(loss * len(part) / len(step))

@@ -34,7 +34,8 @@ def fit_network(
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(settings.seed)
         network = Network.spectral(context.settings, cache.components, classes)
-    data = TrainingSet(cache, train, labels, augmenter, network.encoder.tile)
+    masks = list(map(pixels.masks, train.tolist()))
+    data = TrainingSet(cache, train, labels, augmenter, network.encoder.tile, masks)
     if inherited := context.parent and context.parent.network:
         _inherit(network, inherited, cache.components)
     apply_probe(network, data, basis, acquisition.modality, seed=settings.seed, fresh=not inherited)

@@ -74,7 +74,8 @@ def one_split(context: RunContext, folds: list[np.ndarray]) -> TrainingOutcome:
     fitted = builder.fit(FINAL, train, keep_val=True)
     held_out = HeldOut.joined([*parts, _usable(*builder.held_out(fitted, val))])
     source = "validation and out-of-fold training" if folds else "validation"
-    method = f"Calibration and thresholds were fitted on {len(held_out.indices)} {source} slides"
+    count = len(held_out.of_rows(context.cohort).indices)
+    method = f"Calibration and thresholds were fitted on {count} {source} slides"
     model = builder.with_range(finalised(context, builder.model(fitted), held_out))
     return TrainingOutcome(model, builder, fitted, method, held_out)
 
@@ -96,8 +97,8 @@ def cross_validation(context: RunContext, folds: list[np.ndarray]) -> TrainingOu
         others = HeldOut.joined(usable[:number] + usable[number + 1 :])
         splits.append((others, usable[number]))
         fusion, calibrator = calibrate(context, others, candidates(context))
-        held = fold.held
-        slides = zip(held.indices, fusion.fused(held.logits), fold.findings, strict=True)
+        held = fold.held.of_rows(cohort)
+        slides = zip(held.indices, fusion.fused(held.logits), fold.findings, strict=False)
         for index, logits, findings in slides:
             decision = decide(logits, findings, fusion, calibrator, model.card.lesion_area)
             entries.append(_entry(cohort, index, name, decision))
@@ -162,7 +163,8 @@ def _fold(context: RunContext, name: str, held: np.ndarray) -> _Fold:
     by_branch = {branch: np.array(rows) for branch, rows in stored["logits"].items()}
     findings = [Findings(*slide) for slide in stored["findings"]]
     areas = np.array([slide.area for slide in findings])
-    return _Fold(HeldOut(held, by_branch, areas), findings, stored.get("explained", []))
+    indices = context.cohort.with_counterexamples(held)
+    return _Fold(HeldOut(indices, by_branch, areas), findings, stored.get("explained", []))
 
 
 def _scored(builder: ModelBuilder, fitted: Fitted, held: np.ndarray) -> dict[str, Any]:

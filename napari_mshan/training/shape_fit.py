@@ -1,16 +1,17 @@
 """Fitting an aggregator on a pretrained encoder's features."""
 
 import math
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from napari_mshan.io.outlines import UNKNOWN
 from napari_mshan.models.shape import ShapeBranch
 from napari_mshan.training.batches import FEWEST_TILES, TileSource
 from napari_mshan.training.context import RunContext
+from napari_mshan.training.fit_data import BagData, PixelData
 from napari_mshan.training.loop import Trainer
 from napari_mshan.training.probe.frozen import fit_probe
 from napari_mshan.training.schedule import Schedule
@@ -46,7 +47,7 @@ def fit_shape(
     context: RunContext,
     name: str,
     folder: Path,
-    augmented: Callable[[int], Tensor],
+    source: BagData | PixelData,
     train: np.ndarray,
     val: np.ndarray,
 ) -> ShapeBranch:
@@ -56,6 +57,7 @@ def fit_shape(
     """
     cohort, settings, features = context.cohort, context.settings, context.features
     assert features
+    augmented = source.features
     labels, classes = cohort.labels[train], len(cohort.classes)
     folds = cohort.folds(train, PROBE_FOLDS)
     step = math.ceil(features.tile_count * features.views * features.width / PROBE_VALUES)
@@ -64,7 +66,12 @@ def fit_shape(
     if context.parent and inherited:
         prior = inherited.projection[:, : len(context.parent.classes) - 1]
     sampled = [augmented(index)[:, ::step].contiguous() for index in train]
-    probe = fit_probe(sampled, labels, folds, classes, prior)
+    outlined = list(map(source.tile_labels, train.tolist()))
+    known = [
+        np.full(tiles.shape[1], UNKNOWN) if own is None else own[::step]
+        for tiles, own in zip(sampled, outlined, strict=True)
+    ]
+    probe = fit_probe(sampled, labels, folds, classes, np.concatenate(known), prior)
     del sampled
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(settings.training.seed)
@@ -85,6 +92,8 @@ def fit_shape(
         return torch.stack(logits) if logits else torch.zeros(0, classes)
 
     data = FeatureSet(projected, labels, classes, device)
+    for slide, own in enumerate(outlined):
+        data.tiles.known_label[data.tiles.slide == slide] = UNKNOWN if own is None else own
     schedule = Schedule(settings.training, len(train), frozen=True)
     trainer = Trainer(
         branch.network, data, schedule, context.fabric, folder / f"{name}.safetensors"

@@ -12,6 +12,7 @@ from napari_mshan.models.calibrator import Calibrator
 from napari_mshan.models.fusion import Branch, Fusion, spectra_name
 from napari_mshan.models.model import Model
 from napari_mshan.training.context import RunContext
+from napari_mshan.training.validated_cohort import ValidatedCohort
 
 Candidates = Sequence[Sequence[Branch]]
 
@@ -30,6 +31,10 @@ class HeldOut:
             {name: rows[mask] for name, rows in self.logits.items()},
             self.areas[mask],
         )
+
+    def of_rows(self, cohort: ValidatedCohort) -> HeldOut:
+        """Without the counterexamples, which no metric counts."""
+        return self.where(self.indices < len(cohort.rows))
 
     @classmethod
     def joined(cls, parts: Sequence[HeldOut]) -> HeldOut:
@@ -69,6 +74,7 @@ def calibrate(context: RunContext, held: HeldOut, among: Candidates) -> tuple[Fu
 def finalised(context: RunContext, model: Model, held: HeldOut) -> Model:
     """The model with only the branches that help on the held-out slides, calibrated on those."""
     fusion, calibrator = calibrate(context, held, candidates(context))
+    held = held.of_rows(context.cohort)
     positive = context.cohort.labels[held.indices] > 0
     area = auc(positive, 1 - calibrator.probabilities(fusion.fused(held.logits))[:, 0])
     validation = {"slides": float(len(positive)), "positives": float(positive.sum())}
@@ -80,11 +86,9 @@ def compare_branches(
     context: RunContext, splits: Sequence[tuple[HeldOut, HeldOut]]
 ) -> list[dict[str, Any]]:
     """The AUC of each kind of model. A split holds slides to calibrate on, and to score."""
-    cohort, sets, scored = (
-        context.cohort,
-        candidates(context),
-        HeldOut.joined([s for _, s in splits]),
-    )
+    cohort, sets = context.cohort, candidates(context)
+    splits = [(known, held.of_rows(cohort)) for known, held in splits]
+    scored = HeldOut.joined([held for _, held in splits])
     modality = cohort.acquisition.modality
     mean = "spectrum" if modality is Modality.SPECTRAL else "colour"
     rows: dict[str, tuple[str, Candidates]] = {

@@ -7,11 +7,12 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
+from napari_mshan.io.outlines import UNKNOWN
 from napari_mshan.models.encoder import tile_starts
 
 LARGEST_TILE, OVERLAP = 128, 16
 """For an encoder that reads whole fields, training cuts them to at most this many pixels a side."""
-UNKNOWN = -1
+LABELLED_SHARE = 0.05
 
 
 class TileTable:
@@ -51,6 +52,14 @@ class TileTable:
         if not all(spoilt):
             self.assessed[rows[spoilt]] = False
 
+    def sample_outlined(self, most: int, rng: np.random.Generator) -> np.ndarray:
+        """Tiles with a known label, about half of them diseased and at most `most` a slide."""
+        labels = np.where(self.slide_labels[self.slide] == 0, 0, self.known_label)
+        diseased, normal = (np.flatnonzero(self.assessed & k) for k in (labels > 0, labels == 0))
+        outlined = len(np.unique(self.slide[self.known_label != UNKNOWN]))
+        count = min(most * outlined // 2, max(len(diseased), outlined))
+        return rng.permutation(np.r_[*(rng.permutation(k)[:count] for k in (diseased, normal))])
+
     @property
     def usable(self) -> np.ndarray:
         return np.flatnonzero(self.assessed)
@@ -87,6 +96,19 @@ class TileTable:
                 tiles = np.sort(np.r_[ranked[:best], rng.choice(ranked[best:], size - best, False)])
             bags += [tiles] * bool(len(tiles))
         return bags
+
+
+def known_labels(masks: Sequence[np.ndarray]) -> np.ndarray:
+    """A slide's tiles' labels, from their pixels'. A mere sliver of disease leaves one unknown."""
+    diseased = [mask[mask > 0] for mask in masks]
+    most = max(map(len, diseased))
+    labels = np.full(len(masks), UNKNOWN)
+    for index, (mask, pixels) in enumerate(zip(masks, diseased, strict=True)):
+        if len(pixels) > min(LABELLED_SHARE * mask.size, most / 2):
+            labels[index] = np.bincount(pixels).argmax()
+        elif not len(pixels) and 2 * (mask == 0).sum() > mask.size:
+            labels[index] = 0
+    return labels
 
 
 def _boxes(shapes: Sequence[tuple[int, int]], tile: int | None, binning: int) -> np.ndarray:

@@ -10,12 +10,15 @@ import numpy as np
 from napari_mshan.errors import InputError
 from napari_mshan.io.cohort import Cohort, Row, lines, read_cohort
 from napari_mshan.io.cube import Modality, spread
-from napari_mshan.io.inputs import Inputs, row_inputs
+from napari_mshan.io.inputs import Inputs, row_inputs, values_key
 from napari_mshan.io.labels import order_classes
+from napari_mshan.io.outline_files import cohort_outlines
+from napari_mshan.io.outlines import Outlines
 from napari_mshan.io.slide import Slide, StrPath
-from napari_mshan.progress import Progress, silent
+from napari_mshan.progress import Progress, silent, with_progress
 from napari_mshan.settings.resolution import Settings
 from napari_mshan.spectra.acquisition import Acquisition, common_acquisition
+from napari_mshan.training.counterexamples import counterexample
 from napari_mshan.training.leaks import Separation, separate
 from napari_mshan.training.splits import SHARES, divide
 
@@ -24,7 +27,7 @@ from napari_mshan.training.splits import SHARES, divide
 class ValidatedCohort:
     table: Cohort
     slides: list[Slide]
-    """One for each row."""
+    """One for each row, and then the counterexamples."""
     samples: list[Slide]
     """What training reads of each: all of it, but for a large scan."""
     classes: list[str]
@@ -33,6 +36,9 @@ class ValidatedCohort:
     """Each slide's 'train', 'val' or 'test'; or 'excluded', if it shares a field across them."""
     seed: int
     separation: Separation
+    outlines: dict[int, Outlines]
+    sources: np.ndarray
+    """The row that each slide comes from."""
 
     @property
     def rows(self) -> tuple[Row, ...]:
@@ -40,7 +46,12 @@ class ValidatedCohort:
 
     @cached_property
     def labels(self) -> np.ndarray:
-        return np.array([self.classes.index(row.label) for row in self.rows])
+        labels = np.array([self.classes.index(row.label) for row in self.rows])
+        return np.pad(labels, (0, len(self.slides) - len(labels)))
+
+    def with_counterexamples(self, indices: np.ndarray) -> np.ndarray:
+        derived = np.flatnonzero(np.isin(self.sources, indices))
+        return np.r_[indices, derived[derived >= len(self.rows)]].astype(int)
 
     @property
     def simulated(self) -> bool:
@@ -56,7 +67,7 @@ class ValidatedCohort:
 
     def owners(self, indices: np.ndarray) -> list[str]:
         """Each slide's patient."""
-        return [self.rows[i].patient for i in indices]
+        return [self.rows[self.sources[i]].patient for i in indices]
 
     def patients(self, indices: np.ndarray) -> int:
         return len(set(self.owners(indices)))
@@ -67,13 +78,24 @@ class ValidatedCohort:
 
     @cached_property
     def inputs(self) -> dict[str, Inputs]:
-        pairs = zip(self.rows, self.slides, strict=True)
-        return {row.slide: row_inputs(row, slide) for row, slide in pairs}
+        digests = {index: outlines.digest for index, outlines in self.outlines.items()}
+        return {
+            row.slide: row_inputs(row, self.slides[index]) | {"outlines": digests.get(index, "")}
+            for index, row in enumerate(self.rows)
+        }
+
+    def values_key(self, index: int, slide: Slide) -> str:
+        """For the slide at this index, or a sample of it."""
+        inputs = self.inputs[self.rows[self.sources[index]].slide]
+        derived = {"without": inputs["outlines"]} if index >= len(self.rows) else {}
+        return values_key(slide, inputs | derived)
 
     def folds(self, indices: np.ndarray, count: int) -> np.ndarray:
-        """Each slide's fold, by patient."""
-        rows = [self.rows[i] for i in indices]
-        return _divide(rows, [1] * count, self.seed, self.separation.groups)
+        """Each slide's fold, by patient. A counterexample has that of its source."""
+        own = indices[indices < len(self.rows)].tolist()
+        parts = _divide([self.rows[i] for i in own], [1] * count, self.seed, self.separation.groups)
+        fold_of = dict(zip(own, parts.tolist(), strict=True))
+        return np.array([fold_of[source] for source in self.sources[indices].tolist()], int)
 
     def summary(self, *, splits: bool = True) -> list[str]:
         everything, bands = np.arange(len(self.rows)), self.acquisition.bands
@@ -82,15 +104,21 @@ class ValidatedCohort:
         return [
             f"{len(self.rows)} {'simulated ' * self.simulated}slides of "
             f"{self.patients(everything)} patients, with "
-            f"{sum(len(slide.fields) for slide in self.slides)} fields",
+            f"{sum(len(slide.fields) for slide in self.slides[: len(self.rows)])} fields",
             ", ".join(f"{name}: {counts[name]}" for name in self.classes)
             + f" (the normal class is {self.classes[0]})",
             f"{bands.count} features a tile"
             if self.acquisition.modality is Modality.FEATURES
             else f"{bands.count} bands{span}, as {self.acquisition.quantity}",
             *[", ".join(f"{split}: {len(self.where(split))}" for split in SHARES)] * splits,
+            *[
+                f"{len(self.outlines)} slides have outlines, and in "
+                f"{sum(o.complete for o in self.outlines.values())} all else counts as "
+                f"{self.classes[0]}"
+            ]
+            * bool(self.outlines),
             *self.table.notes,
-            *self.table.left_out(dict(zip(self.rows, self.slides, strict=True))),
+            *self.table.left_out(dict(zip(self.rows, self.slides, strict=False))),
         ]
 
 
@@ -112,6 +140,8 @@ def prepare(table: StrPath, settings: Settings, progress: Progress = silent) -> 
             classes = order_classes(labels, settings.cohort.positive, settings.cohort.normal)
         except InputError as error:
             problems.append(str(error))
+    outlines, unusable = cohort_outlines(cohort, opened, classes, settings.cohort.mask_classes)
+    problems += unusable * bool(classes)
     separation = separate(opened, bool(settings.cohort.folds), progress)
     problems += [problem for problem in separation.problems if problem not in problems]
     splits = _splits(cohort.rows, settings.training.seed, separation)
@@ -125,7 +155,13 @@ def prepare(table: StrPath, settings: Settings, progress: Progress = silent) -> 
     )
     if problems or faults or acquisition is None:
         raise cohort.refusal(problems + faults)
-    slides = list(opened.values())
+    slides, sources = list(opened.values()), list(range(len(opened)))
+    outlined = {index: outlines[row] for index, row in enumerate(opened) if row in outlines}
+    for index in with_progress(list(outlined), "Reading outlines", progress):
+        diseased = cohort.rows[index].label != classes[0] and cohort.rows[index].split != "test"
+        if derived := diseased and counterexample(slides[index], outlined[index]):
+            slides.append(derived)
+            sources.append(index)
     samples = [
         replace(slide, fields=spread(slide.fields, settings.cohort.scan_tiles))
         if slide.scan
@@ -133,7 +169,16 @@ def prepare(table: StrPath, settings: Settings, progress: Progress = silent) -> 
         for slide in slides
     ]
     return ValidatedCohort(
-        cohort, slides, samples, classes, acquisition, splits, settings.training.seed, separation
+        cohort,
+        slides,
+        samples,
+        classes,
+        acquisition,
+        splits,
+        settings.training.seed,
+        separation,
+        outlined,
+        np.array(sources),
     )
 
 

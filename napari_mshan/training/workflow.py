@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from napari_mshan.diagnosis.pipeline import score
 from napari_mshan.evaluation.evaluator import Evaluator
 from napari_mshan.evaluation.predictions import Predictions
 from napari_mshan.evaluation.report import report_files, write_report
@@ -168,12 +169,25 @@ def _check_space(run: Run, cohort: ValidatedCohort, settings: Settings) -> None:
         components = min(components, settings.preprocessing.components) + inherited
     cached = cohort.development if settings.cohort.folds else cohort.where("train", "val")
     needed = bytes_needed(
-        (cohort.samples[i] for i in cached),
+        (cohort.samples[i] for i in cohort.with_counterexamples(cached)),
         Preprocessor(cohort.acquisition, settings.preprocessing),
         components,
     )
     written = sum(path.stat().st_size for path in run.work.glob("*/cache/[0-9]*"))
     require_space(run.folder, needed - written + SPARE_BYTES, "the training cache")
+
+
+def _compare_out_of_fold(
+    context: RunContext, outcome: TrainingOutcome, evaluator: Evaluator
+) -> None:
+    """Each outlined slide is diagnosed by the model that held it out."""
+    cohort, models = context.cohort, {model.name: model for model in outcome.fold_models}
+    folds = {entry.slide: entry.split for entry in outcome.entries}
+    outlined = [i for i in cohort.outlines if cohort.labels[i] and cohort.rows[i].slide in folds]
+    for index in with_progress(outlined, "Comparing with outlines", context.progress):
+        row = cohort.rows[index]
+        result = score(cohort.slides[index], models[folds[row.slide]], device=evaluator.device)
+        evaluator.compare(row, result, cohort.outlines[index])
 
 
 def _finish(context: RunContext, outcome: TrainingOutcome) -> None:
@@ -183,9 +197,10 @@ def _finish(context: RunContext, outcome: TrainingOutcome) -> None:
     evaluator.explained += outcome.explained * outcome.model.explainable
     unseen = np.setdiff1d(cohort.where("test"), outcome.builder.known).tolist()
     tested = [
-        evaluator.test(cohort.rows[i], cohort.slides[i])
+        evaluator.test(cohort.rows[i], cohort.slides[i], cohort.outlines.get(i))
         for i in with_progress(unseen, "Testing", context.progress)
     ]
+    _compare_out_of_fold(context, outcome, evaluator)
     if not unseen:  # the timing still needs some slides
         for index in with_progress(
             outcome.builder.known[:TIMED_SLIDES].tolist(), "Testing", context.progress

@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from napari_mshan.io.annotation import picture_zoom
 from napari_mshan.io.cube import Modality
 from napari_mshan.io.slide import Slide
 from napari_mshan.review.overview import EVIDENCE_COLOURS, EVIDENCE_LIMITS, UNASSESSED_COLOURS
 from napari_mshan.spectra.display import Display, contrast_limits
 from napari_mshan.spectra.lazy_image import LazyImage
+from napari_mshan.teaching.strokes import colour_of
 from napari_mshan.viewer.pyramid import pyramid
 
 LayerData = tuple[Any, dict[str, Any], str]
@@ -18,6 +20,7 @@ COLOUR, BANDS, DERIVED, NAMES = "Pseudo-RGB", "Bands", "Derived", "Field names"
 EVIDENCE, ATTENTION, DISAGREEMENT, OUTLINES = "Evidence", "Attention", "Disagreement", "Hotspots"
 POINTS, SHAPES, REGIONS = "Pinned points", "Region", "Sign-off regions"
 UNASSESSED = "Unassessed"
+STROKES, CLASSES, UNSURE = "Strokes", "Classes", "Unsure"
 PICTURES, OVERLAYS = (COLOUR, BANDS, DERIVED), (EVIDENCE, ATTENTION, DISAGREEMENT)
 STYLES = {
     EVIDENCE: (EVIDENCE_COLOURS, EVIDENCE_LIMITS),
@@ -139,6 +142,28 @@ def drawing_layer(display: Display, role: str) -> LayerData:
         ),
         "shapes",
     )
+
+
+def labels_layer(display: Display, role: str, labels: np.ndarray) -> LayerData:
+    """Strokes or classes, in the classes' colours."""
+    colours = {label: (*np.divide(colour_of(label), 255), 1) for label in range(1, 256)}
+    colormap: dict[Any, Any] = {None: "transparent", 0: "transparent", **colours}
+    options = _reduced(display, role, colormap=colormap, opacity=1 if role == STROKES else 0.4)
+    return labels, options, "labels"
+
+
+def unsure_layer(display: Display, uncertainty: np.ndarray) -> LayerData:
+    colormap = {"colors": ((1, 1, 1, 0), (1, 1, 1, 0), (1, 1, 1, 1)), "name": "mshan unsure"}
+    options = _reduced(display, UNSURE, colormap=colormap, contrast_limits=(0, 255), opacity=0.8)
+    return uncertainty, options, "image"
+
+
+def _reduced(display: Display, role: str, **options: Any) -> dict[str, Any]:
+    """For a picture with one value for each square of `picture_zoom` pixels."""
+    zoom = picture_zoom(display.slide)
+    shift = (zoom - 1) / 2 * (display.slide.pixel_size or 1)
+    affine = [[zoom, 0, shift], [0, zoom, shift], [0, 0, 1]]
+    return placed(display, role, affine=np.array(affine, float), **options)
 
 
 def _line(display: Display) -> float:

@@ -9,6 +9,7 @@ from napari.layers import Labels, Layer, Points, Shapes
 from scipy import ndimage
 from skimage.draw import polygon2mask
 
+from napari_mshan.io.annotation import AREAS, shape_outline
 from napari_mshan.viewer import layers
 from napari_mshan.viewer.layer_manager import LayerManager
 
@@ -26,7 +27,8 @@ def drawings(layer_manager: LayerManager) -> list[Layer]:
     return [
         candidate
         for candidate in layer_manager.viewer.layers
-        if isinstance(candidate, kinds) and candidate.metadata.get("role") != layers.NAMES
+        if isinstance(candidate, kinds)
+        and candidate.metadata.get("role") not in (layers.NAMES, layers.CLASSES)
     ]
 
 
@@ -47,11 +49,11 @@ def drawn_regions(layer_manager: LayerManager, shape: tuple[int, int]) -> list[R
             for number, (kind, points) in enumerate(
                 zip(layer.shape_type, layer.data, strict=True), 1
             ):
-                if kind in ("rectangle", "polygon", "ellipse"):
+                if kind in AREAS:
                     corners = layer_manager.to_mosaic(
                         [layer.data_to_world(point) for point in points]
                     )
-                    outline = _ellipse(corners) if kind == "ellipse" else corners
+                    outline = shape_outline(kind, corners)
                     regions.append(
                         Region(f"{layer.name} {number}", partial(polygon2mask, shape, outline))
                     )
@@ -74,14 +76,6 @@ def drawn_regions(layer_manager: LayerManager, shape: tuple[int, int]) -> list[R
                     )
                 )
     return regions[-MOST:]
-
-
-def _ellipse(corners: np.ndarray) -> np.ndarray:
-    turn = np.linspace(0, 2 * np.pi, 90)[:, None]
-    return (
-        corners.mean(axis=0)
-        + (np.cos(turn) * (corners[1] - corners[0]) + np.sin(turn) * (corners[3] - corners[0])) / 2
-    )
 
 
 def _painted(

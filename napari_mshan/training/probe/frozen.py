@@ -1,4 +1,4 @@
-"""A linear probe of frozen features, which scores tiles from slide labels alone.
+"""A linear probe of frozen features, which scores tiles from slide labels and any outlines.
 
 It is a ridge regression. Its targets start as the slides' labels, and may then be refined into the
 posterior that a tile is positive. Of the penalties and refinements, all
@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from napari_mshan.io.outlines import UNKNOWN
 from napari_mshan.models.calibrator import fit_scaling
 from napari_mshan.models.mshan_pooled import top_means
 from napari_mshan.models.pseudo_labels import posterior
@@ -88,13 +89,15 @@ class _Tiles:
         every = (values @ weights.transpose(0, 1).flatten(1)).unflatten(1, intercepts.shape)
         return (every + intercepts)[torch.arange(len(values)), self.fold]
 
-    def targets(self, classes: int, scores: Tensor | None) -> Tensor:
+    def targets(self, classes: int, scores: Tensor | None, known: np.ndarray) -> Tensor:
         """(tile, K - 1): the probability of each class, less that of the normal one."""
         labels = self.labels[self.slide]
         positive = (labels > 0).astype(np.float32)
         for label in np.unique(labels[labels > 0]) if scores is not None else ():
             column, mixed = np.asarray(scores)[:, label - 1], labels == label
             positive[mixed] = posterior(column[mixed], column[labels == 0], self.slide[mixed])
+        labels = np.where(known > 0, known, labels)
+        positive = np.where(known == UNKNOWN, positive, known > 0)
         classed = np.eye(classes, dtype=np.float32)[labels, 1:] * positive[:, None]
         return torch.from_numpy(classed - (1 - positive[:, None]))
 
@@ -111,9 +114,10 @@ def fit_probe(
     labels: np.ndarray,
     folds: np.ndarray,
     classes: int,
+    known: np.ndarray,
     prior: Tensor | None = None,
 ) -> Probe:
-    """From each slide's features, (view, tile, feature), label and fold.
+    """From each slide's features, (view, tile, feature), label and fold, and each tile's own.
 
     The directions of a `prior`, (feature, direction), are hardly penalised.
     """
@@ -126,7 +130,7 @@ def fit_probe(
     for penalty in PENALTIES:
         factors, scores = torch.linalg.cholesky(tiles.covariances + penalty * ridge), None
         for number in range(1 + ROUNDS * (max(tiles.counts) > 1 and penalty >= REFINED_FROM)):
-            weights, intercepts = tiles.solve(factors, tiles.targets(classes, scores))
+            weights, intercepts = tiles.solve(factors, tiles.targets(classes, scores, known))
             scores = tiles.held_out(tiles.view_means, weights, intercepts)
             if number in (0, ROUNDS):
                 pooled = tiles.pooled(tiles.held_out(tiles.values[0], weights, intercepts))

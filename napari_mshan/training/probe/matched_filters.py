@@ -43,6 +43,13 @@ def fit_filters(data: TrainingSet, basis: Basis) -> FilterBank:
         for field in data.cache.fields(data.indices[slides[place]]):
             yield torch.from_numpy(field).float()[None].permute(0, 3, 1, 2)
 
+    def outlined(place: int) -> list[Tensor]:
+        """For each field, the share of each cell that is outlined as the slide's class."""
+        masks = [mask == labels[place] for mask in data.masks[slides[place]] or []]
+        if not (labels[place] and any(mask.any() for mask in masks)):
+            return []
+        return [local_means(torch.from_numpy(mask).float()[None, None], CELL) for mask in masks]
+
     side = int(
         np.median(
             [min(shape) for slide in slides for shape in data.cache.shapes(data.indices[slide])]
@@ -52,6 +59,7 @@ def fit_filters(data: TrainingSet, basis: Basis) -> FilterBank:
     lamp = torch.from_numpy(data.augmenter.lamp)
     spectral = _searches(
         lambda p: [local_means(f, CELL) for f in pixels(p)],
+        outlined,
         labels,
         SPECTRAL_SIDES,
         lamp.T @ lamp,
@@ -61,6 +69,7 @@ def fit_filters(data: TrainingSet, basis: Basis) -> FilterBank:
     kernels = directions[:CONTRAST_CHANNELS, :, None, None]
     texture = _searches(
         lambda p: [local_contrast(F.conv2d(f, kernels)) for f in pixels(p)],
+        outlined,
         labels,
         sides,
         0,
@@ -106,6 +115,7 @@ def _main_directions(fields: Iterator[Tensor], basis: Basis) -> Tensor:
 
 def _searches(
     cells: Callable[[int], list[Tensor]],
+    outlined: Callable[[int], list[Tensor]],
     labels: np.ndarray,
     sides: tuple[int, ...] | list[int],
     drift: Tensor | float,
@@ -113,8 +123,7 @@ def _searches(
 ) -> list[WindowSearch]:
     """One search for each window side. `cells` gives a slide's fields, each (1, feature, y, x)."""
 
-    def windows(place: int) -> list[Tensor]:
-        fields = cells(place)
+    def windows(fields: list[Tensor]) -> list[Tensor]:
         pooled = (
             [F.avg_pool2d(f, [min(side, n) for n in f.shape[2:]], side // 2) for f in fields]
             for side in sides
@@ -124,7 +133,7 @@ def _searches(
         ]
 
     normal = [
-        [(w.mean(0), w.T @ w / len(w)) for w in windows(place)]
+        [(w.mean(0), w.T @ w / len(w)) for w in windows(cells(place))]
         for place in np.flatnonzero(labels == 0).tolist()
     ]
     frames = []
@@ -132,13 +141,11 @@ def _searches(
         centre, products = (torch.stack(part).mean(0) for part in zip(*moments, strict=True))
         covariance = products - torch.outer(centre, centre) + drift + 1e-4 * torch.eye(len(centre))
         frames.append((centre, torch.linalg.cholesky(covariance).inverse().T))
-    unusual = [
-        [
-            _most_unusual((w - centre) @ whitening)
-            for w, (centre, whitening) in zip(windows(place), frames, strict=True)
-        ]
-        for place in range(len(labels))
-    ]
+    unusual = []
+    for place in range(len(labels)):
+        shares = windows(masks) if (masks := outlined(place)) else [None] * len(sides)
+        parts = zip(windows(cells(place)), frames, shares, strict=True)
+        unusual.append([_most_unusual((w - c) @ white, share) for w, (c, white), share in parts])
     searches = []
     for side, (centre, whitening), side_peaks in zip(
         sides, frames, zip(*unusual, strict=True), strict=True
@@ -167,14 +174,21 @@ def _searches(
     return searches
 
 
-def _most_unusual(white: Tensor) -> np.ndarray:
-    """The longest whitened windows, the two extremes along each axis, and the slide's mean."""
+def _most_unusual(white: Tensor, outlined: Tensor | None) -> np.ndarray:
+    """The longest whitened windows, the two extremes along each axis, and the slide's mean.
+
+    Given each window's `outlined` share, only those inside count, and their mean comes first.
+    """
+    mean = white.mean(0, True)
+    if outlined is not None:
+        white = white[outlined[:, 0] >= outlined.max() / 2]
     longest = np.resize(
         white.norm(dim=1).topk(min(KEPT_WINDOWS, len(white))).indices.numpy(), KEPT_WINDOWS
     )
-    return torch.cat(
-        [white[np.r_[longest, white.argmax(0), white.argmin(0)].tolist()], white.mean(0, True)]
-    ).numpy()
+    chosen = white[np.r_[longest, white.argmax(0), white.argmin(0)].tolist()]
+    if outlined is not None:
+        chosen[0] = white.mean(0)
+    return torch.cat([chosen, mean]).numpy()
 
 
 def _matched_filter(

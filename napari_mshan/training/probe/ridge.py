@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from napari_mshan.evaluation.significance import mann_whitney_p
+from napari_mshan.io.outlines import UNKNOWN
 from napari_mshan.models.contrast import local_contrast
 from napari_mshan.models.pseudo_labels import posterior
 from napari_mshan.training.batches import TrainingSet
@@ -83,9 +84,9 @@ def ridge_scores(data: TrainingSet, seed: int) -> Tensor | None:
         covariance + RIDGE * covariance.diag().mean() * torch.eye(len(scale))
     )
     folds = np.argsort(np.argsort(data.labels, kind="stable")) % FOLDS
-    slides = data.tiles.slide[fitted]
+    slides, known = data.tiles.slide[fitted], data.tiles.known_label[fitted]
     encoded = [
-        _class_weights(features, inverse.float(), slides, data.labels, label, folds)
+        _class_weights(features, inverse.float(), slides, data.labels, known, label, folds)
         for label in range(1, data.tiles.scores.shape[1] + 1)
     ]
     if not any(significant for _, significant in encoded):
@@ -110,12 +111,14 @@ def _class_weights(
     inverse: Tensor,
     slides: np.ndarray,
     labels: np.ndarray,
+    known: np.ndarray,
     label: int,
     folds: np.ndarray,
 ) -> tuple[Tensor, bool]:
     """(fold, feature), fitted without each fold; and whether the first round beat chance.
 
-    The targets start as the slides' labels, and then become the last round's posterior.
+    The targets start as the slides' labels, and then become the last round's posterior. A tile's
+    `known` label overrules both.
     """
     in_class, normal = labels[slides] == label, labels[slides] == 0
     others = torch.from_numpy(folds[slides] != np.arange(FOLDS)[:, None]) & torch.from_numpy(
@@ -123,6 +126,7 @@ def _class_weights(
     )
     targets, significant = in_class.astype(np.float32), []
     for _ in range(ROUNDS):
+        targets = np.where(known == UNKNOWN, targets, known == label)
         weights = (
             others
             * torch.from_numpy(targets - targets[in_class | normal].mean())
