@@ -18,7 +18,17 @@ LAYERS = (
         "phantom",
         "runs",
     ),
-    *("models", "diagnosis", "evaluation", "training", "review", "viewer", "gui", "cli"),
+    *(
+        "models",
+        "diagnosis",
+        "evaluation",
+        "training",
+        "teaching",
+        "review",
+        "viewer",
+        "gui",
+        "cli",
+    ),
 )
 
 

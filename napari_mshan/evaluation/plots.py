@@ -90,6 +90,8 @@ def class_spectra(
     """The classes' spectra, over a grey outline of how well each band separates them."""
     axes.set_prop_cycle(color=colours)
     spectra(axes, curves, unit)
+    axes.legend().remove()  # the dock's table has the colours
+    axes.set_ylim(0, 1.1 * np.nanmax([mean for _, _, mean, _ in curves]))
     place = axes.get_xaxis_transform()
     axes.fill_between(bands.axis, 0.3 * separation, color="grey", alpha=0.4, lw=0, transform=place)
     axes.set_xlabel(f"{band_axis_name(bands)}; grey: separation")

@@ -114,7 +114,7 @@ class Dock(QScrollArea):
         self.state = state_of(viewer)
         self.setWidgetResizable(True)
         self.setFrameShape(QFrame.Shape.NoFrame)
-        self.setMinimumWidth(356)
+        self.setMinimumWidth(392)
         self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Expanding)
 
     def lay_out(self, *parts: QWidget) -> None:

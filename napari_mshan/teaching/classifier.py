@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field
 from safetensors import SafetensorError
 
 from napari_mshan.diagnosis.compatibility import acquisition_mismatches, cannot_run
+from napari_mshan.diagnosis.reading import MOST_FOREIGN
 from napari_mshan.errors import InputError, naming_errors
 from napari_mshan.io.cube import Cube, spread
 from napari_mshan.io.slide import Slide, StrPath, open_slide
@@ -24,7 +25,7 @@ from napari_mshan.progress import Progress, following, silent
 from napari_mshan.spectra.acquisition import Acquisition
 from napari_mshan.spectra.basis import Basis
 from napari_mshan.spectra.domain import Domain
-from napari_mshan.spectra.domain_checks import Limits, first_failure
+from napari_mshan.spectra.domain_checks import Limits, first_failure, unlike
 from napari_mshan.teaching.features import CPU, Block, PixelFeatures, Pixels, as_read, blocks_of
 from napari_mshan.teaching.kernel import KernelClassifier
 from napari_mshan.teaching.label_map import Classified, LabelMap
@@ -71,6 +72,9 @@ class Classifier:
         if not reasons:
             sample = checked_part(slide, acquisition)
             reasons = first_failure(self.card.limits, sample, self.features.statistics(sample))
+            reasons = reasons or [unlike(slide)] * (
+                self.features.foreign_share(sample) > MOST_FOREIGN
+            )
         if reasons:
             raise InputError(f"{slide.path}: it was not classified. {' '.join(reasons)}")
 

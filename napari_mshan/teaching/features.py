@@ -105,6 +105,16 @@ class PixelFeatures:
         batches = field_batches(slide.fields, self.preprocessor)
         return SlideStatistics.of([f for b in batches for f in self.preprocessor.statistics(b)])
 
+    def foreign_share(self, slide: Slide) -> float:
+        """Of evenly spread pixels."""
+        reader, screen = self.preprocessor, self.preprocessor.screen
+        sample = torch.cat(
+            [reader.sample(batch).flatten(0, 1) for batch in field_batches(slide.fields, reader)]
+        )
+        planes = (sample @ sample.new_tensor(screen.matrix))[None, ..., None]
+        clear = sample.mean(1) <= (self.limits.opaque or torch.inf)
+        return float((clear & ~screen.readable(planes).flatten()).float().mean())
+
     @torch.inference_mode()
     def read(self, block: Block) -> Pixels:
         components, faults, _ = self.preprocessor.assess(FieldBatch(block.field), block.rows)
@@ -120,16 +130,15 @@ class PixelFeatures:
 
 
 def tolerances(within: Tensor, overall: Tensor) -> Tensor:
-    """How far each feature may lie from a class's mean, given its variance within and overall.
+    """(2, component): how far the fine and the middle spectrum may lie from a class's mean.
 
     A short stroke shows how its tissue varies only at the finest scale, which therefore sets a
-    floor for the others. Single pixels vary most, and get the widest tolerance.
+    floor for the other. Single pixels vary most, and get the wider tolerance.
     """
-    spectral, texture = within.tensor_split([3 * (count := _components(len(within)))])
-    fine = spectral[:count]
-    floors = torch.cat([fine, 0.3 * fine, 0.1 * fine, torch.full_like(texture, 0.04)])
-    widening = torch.cat([torch.full_like(fine, n) for n in (3, 2, 1)] + [torch.ones_like(texture)])
-    return TOLERANCE * widening * within.maximum(floors).maximum(0.01 * overall + 1e-6).sqrt()
+    count = _components(len(within))
+    (fine, middle), overall = (part[: 2 * count].view(2, count) for part in (within, overall))
+    variances = torch.stack([fine, middle.maximum(0.3 * fine)]).maximum(0.01 * overall + 1e-6)
+    return TOLERANCE * variances.new_tensor([[3], [2]]) * variances.sqrt()
 
 
 def _components(features: int) -> int:

@@ -36,9 +36,8 @@ class KernelClassifier:
     weights: Tensor
     """(centre, class)."""
     means: Tensor
-    """(class, feature)."""
+    """(class, scale, component): the spectra at the finer scales, over their `tolerances`."""
     tolerances: Tensor
-    """(feature,): how far from its class's mean a pixel may lie."""
 
     @classmethod
     def fit(cls, features: Tensor, classes: Tensor, variances: Tensor) -> KernelClassifier:
@@ -61,8 +60,9 @@ class KernelClassifier:
             weighted @ kernel + penalty + 1e-8 * torch.eye(len(centres)),
             weighted @ (F.one_hot(classes).double() - 1 / len(counts)),
         )
-        means = torch.stack([pixels.mean(0) for pixels in members])
-        parts = (scale, centres, weights, means, tolerances(within, variances))
+        limits = tolerances(within, variances)
+        means = _relative(torch.stack([pixels.mean(0) for pixels in members]), limits)
+        parts = (scale, centres, weights, means, limits)
         return cls(*(part.float() for part in parts))
 
     def __call__(self, features: Tensor) -> Answers:
@@ -78,8 +78,23 @@ class KernelClassifier:
         exponents -= scaled.square_().sum(1, keepdim=True)
         scores = self.weights.T @ exponents.clamp_(min=-60).exp_().T  # subnormal values are slow
         best, classes = scores.max(0)
-        margin = best - scores.scatter_(0, classes[None], -torch.inf).amax(0)
-        excess = self.means.index_select(0, classes).sub_(features).abs_().sub_(self.tolerances)
+        second, rivals = scores.scatter_(0, classes[None], -torch.inf).max(0)
+        unlike = self._unlike(features, classes, rivals)
         return Answers(
-            classes.masked_fill_(excess.amax(1) > 0, -1), (1 - margin / SURE_MARGIN).clamp_(0, 1)
+            classes.masked_fill_(unlike, -1), (1 - (best - second) / SURE_MARGIN).clamp_(0, 1)
         )
+
+    def _unlike(self, features: Tensor, classes: Tensor, rivals: Tensor) -> Tensor:
+        """Whether a pixel is far from its class, and from any blend with the next likeliest."""
+        own = self.means.index_select(0, classes)
+        offsets = _relative(features, self.tolerances).sub_(own)
+        unlike = offsets.abs().flatten(1).amax(1) > 1
+        if unlike.any():
+            offsets, line = offsets[unlike], self.means[rivals[unlike]] - own[unlike]
+            share = (offsets * line).sum(2, True) / (line.square().sum(2, True) + 1e-9)
+            unlike[unlike.clone()] = (offsets - share.clamp(0, 1) * line).abs().amax((1, 2)) > 1
+        return unlike
+
+
+def _relative(features: Tensor, limits: Tensor) -> Tensor:
+    return features[:, : limits.numel()].unflatten(1, limits.shape) / limits

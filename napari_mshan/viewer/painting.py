@@ -30,7 +30,7 @@ class Painting:
         self.state, self.strokes, self.label = state, Strokes(), 1
         self.folder = default_store().parent / "strokes"
         self._file: Path | None = None
-        self._afresh = False
+        self._afresh = self._awaited = False
 
     @property
     def slide(self) -> Slide | None:
@@ -94,10 +94,21 @@ class Painting:
             )
             sides = mosaic.shape if slide.scan else slide.fields[0].extent
             layer.brush_size = max(1, max(sides) // BRUSHES_ACROSS)
-            # Undo and redo send no paint event.
-            for event in (layer.events.paint, layer.events.set_data):
-                event.connect(self._read)
+            layer.events.paint.connect(self._on_paint)
+            layer.events.labels_update.connect(self._on_update)
+            layer.events.set_data.connect(self._read)  # undo and redo send no paint event
         return self.layer
+
+    def _on_paint(self) -> None:
+        """napari announces a drag once it has ended, but a single edit before it is made."""
+        before = self.strokes
+        self._read()
+        self._awaited = self.strokes is before
+
+    def _on_update(self) -> None:
+        if self._awaited:
+            self._awaited = False
+            self._read()
 
     def _read(self) -> None:
         if self.slide and self.layer:
