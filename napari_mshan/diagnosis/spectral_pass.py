@@ -59,7 +59,8 @@ def read_spectra(
     alone = model.network.aggregator.field_logits(*instances).numpy()
     # A very large field comes in blocks of rows, and takes the log-odds of its best.
     field_logits = np.full((len(slide.fields), alone.shape[1]), -np.inf)
-    np.maximum.at(field_logits, owners, alone - alone[:, :1])
+    log_odds = alone - alone[:, :1]
+    np.maximum.at(field_logits, owners, log_odds)
     if (kept := torch.from_numpy(counts[:, 0] >= LEAST_ASSESSED * counts.sum(axis=1))).any():
         instances = Instances(instances.values[kept], instances.mask[kept])
     maps = _by_field(owners, [part.maps for part in encoded if part.maps is not None])

@@ -59,7 +59,8 @@ class Comparison:
 
 
 def auc_difference(one: Predictions, reference: Predictions) -> intervals.Estimate | None:
-    both = ~np.isnan(one.probabilities[:, 0] + reference.probabilities[:, 0])
+    sums = one.probabilities + reference.probabilities
+    both = ~np.isnan(sums).any(axis=1)
     labels, patients = reference.labels[both], reference.patients[both]
     paired = [predictions.probabilities[both] for predictions in (one, reference)]
     first, second = (class_auc(labels, run_probabilities, patients) for run_probabilities in paired)

@@ -40,9 +40,8 @@ class Section:
         self.amounts = np.zeros((len(MATERIALS), *shape), np.float32)
         self.nests = np.zeros(shape, bool)
         # Everything is drawn through one gentle warp, so that no outline is a perfect circle.
-        self._y, self._x = np.indices(shape) + np.stack(
-            [1.3 * self.noise(5) + 5 * self.noise(24) for _ in range(2)]
-        )
+        warp = [1.3 * self.noise(5) + 5 * self.noise(24) for _ in range(2)]
+        self._y, self._x = np.indices(shape) + np.stack(warp)
         self._stroma(grain)
         self._nuclei(np.ones(shape, bool), spacing=30, radius=1.7 * grain)
         self._fat()

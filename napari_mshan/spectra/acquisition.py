@@ -90,9 +90,8 @@ def common_acquisition(
     first = next(field for field in fields if kind(field) == usual)
     wavelengths = band_width = None
     if first.wavelengths is not None:
-        spans = np.array(
-            [f.wavelengths[f.bands[[0, -1]]] for f in fields if f.wavelengths is not None]
-        )
+        listed = [f.wavelengths.take(f.bands) for f in fields if f.wavelengths is not None]
+        spans = np.array([nm.take([0, -1]) for nm in listed])
         low = max(spans[:, 0].max() - 0.5, settings.min_wavelength or 0)
         high = min(spans[:, 1].min() + 0.5, settings.max_wavelength or np.inf)
         wavelengths = [

@@ -88,9 +88,8 @@ class Display:
 
     def limits(self, band: int) -> tuple[float, float]:
         """Contrast limits for one band, shared by all fields."""
-        values = np.concatenate(
-            [sample[self.stored_bands(field)[band]] for field, sample in self._samples]
-        )
+        rows = [sample[int(self.stored_bands(field)[band])] for field, sample in self._samples]
+        values = np.concatenate(rows)
         return contrast_limits(values)
 
     @cached_property

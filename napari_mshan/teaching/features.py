@@ -141,6 +141,12 @@ def tolerances(within: Tensor, overall: Tensor) -> Tensor:
     return TOLERANCE * variances.new_tensor([[3], [2]]) * variances.sqrt()
 
 
+def detail(features: Tensor) -> Tensor:
+    """(pixel,): the logarithm of the fine detail around each pixel."""
+    texture = features[:, 3 * _components(features.shape[1]) :]
+    return texture[:, : texture.shape[1] // 2].mean(1)
+
+
 def _components(features: int) -> int:
     return max(features // 5, (features - 2 * TEXTURE_COMPONENTS) // 3)
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from napari_mshan.teaching.features import tolerances
+from napari_mshan.teaching.features import detail, tolerances
 
 CENTRES, RIDGE = 192, 0.02
 EFFECTIVE_PIXELS = 30
@@ -16,6 +16,9 @@ EFFECTIVE_PIXELS = 30
 VARIANCE_FLOOR = 0.05
 """The share of a feature's overall variance that every class is taken to have."""
 SURE_MARGIN = 0.6
+FLAT, FLAT_TOLERANCE = 1.2, 0.1
+"""Glass has the spectrum of the gaps in tissue. Where the logarithm of the detail is this much
+below every class's, only this share of the tolerance is allowed."""
 BATCH = 8192
 
 
@@ -38,6 +41,7 @@ class KernelClassifier:
     means: Tensor
     """(class, scale, component): the spectra at the finer scales, over their `tolerances`."""
     tolerances: Tensor
+    least_detail: Tensor
 
     @classmethod
     def fit(cls, features: Tensor, classes: Tensor, variances: Tensor) -> KernelClassifier:
@@ -62,7 +66,8 @@ class KernelClassifier:
         )
         limits = tolerances(within, variances)
         means = _relative(torch.stack([pixels.mean(0) for pixels in members]), limits)
-        parts = (scale, centres, weights, means, limits)
+        least = torch.stack([detail(pixels).mean() for pixels in members]).min() - FLAT
+        parts = (scale, centres, weights, means, limits, least[None])
         return cls(*(part.float() for part in parts))
 
     def __call__(self, features: Tensor) -> Answers:
@@ -88,11 +93,12 @@ class KernelClassifier:
         """Whether a pixel is far from its class, and from any blend with the next likeliest."""
         own = self.means.index_select(0, classes)
         offsets = _relative(features, self.tolerances).sub_(own)
-        unlike = offsets.abs().flatten(1).amax(1) > 1
-        if unlike.any():
-            offsets, line = offsets[unlike], self.means[rivals[unlike]] - own[unlike]
+        allowed = torch.where(detail(features) < self.least_detail, FLAT_TOLERANCE, 1)
+        unlike = offsets.abs().flatten(1).amax(1) > allowed
+        if len(far := unlike.nonzero()[:, 0]):
+            offsets, line = offsets[far], self.means[rivals[far]] - own[far]
             share = (offsets * line).sum(2, True) / (line.square().sum(2, True) + 1e-9)
-            unlike[unlike.clone()] = (offsets - share.clamp(0, 1) * line).abs().amax((1, 2)) > 1
+            unlike[far] = (offsets - share.clamp(0, 1) * line).abs().amax((1, 2)) > allowed[far]
         return unlike
 
 

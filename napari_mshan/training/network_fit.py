@@ -26,7 +26,8 @@ def fit_network(
     val: np.ndarray,
 ) -> Network:
     labels, cache, basis = context.cohort.labels, pixels.cache, pixels.basis
-    normal_means = np.array(cache.facts("mean", train[labels[train] == 0]))
+    normal = [index for index in train.tolist() if labels[index] == 0]
+    normal_means = np.array(cache.facts("mean", normal))
     acquisition, settings = context.cohort.acquisition, context.settings.training
     picture, classes = acquisition.modality is Modality.PICTURE, len(context.cohort.classes)
     upright = picture and is_upright(np.array(cache.facts("slope", train)))

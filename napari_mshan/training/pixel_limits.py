@@ -43,9 +43,9 @@ def fit_pixel_limits(
             for i in with_progress(chosen, "Finding limits", progress)
         ]
     )
-    usual = np.max(
-        [np.quantile(worst[labels[chosen] == k, :3], USUAL, axis=0) for k in set(labels)], axis=0
-    )
+    members = [labels[chosen] == k for k in set(labels)]
+    by_class = [worst[member, :3] for member in members]
+    usual = np.max([np.quantile(rows, USUAL, axis=0) for rows in by_class], axis=0)
     ordinary = np.where(worst[:, :3] <= RARE * usual, worst[:, :3], usual).max(axis=0)
     region, pixel, darkest = np.max(
         [MARGINS * usual, MARGINS**0.5 * ordinary, LEAST], axis=0

@@ -171,7 +171,8 @@ class LayerManager:
     ) -> None:
         """Fill the canvas with a rectangle, given in the mosaic's pixels."""
         scale, camera = self.pixel_size or 1.0, self.viewer.scene.camera
-        camera.center = tuple((np.add(corner, np.divide(size, 2)) - 0.5) * scale)
+        spans = zip(corner, size, strict=True)
+        camera.center = tuple((start + side / 2 - 0.5) * scale for start, side in spans)
         camera.zoom = 0.9 * float(np.min(np.divide(self.viewer.canvas.size, size))) / scale
 
     def caption(self, slide: Slide | None, demonstration: bool = False) -> None:
