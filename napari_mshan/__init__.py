@@ -11,8 +11,7 @@ from napari_mshan.errors import InputError
 if TYPE_CHECKING:
     from napari_mshan.diagnosis.pipeline import diagnose
     from napari_mshan.evaluation.scoring import evaluate
-    from napari_mshan.io.formats import open_cube
-    from napari_mshan.io.slide import open_slide
+    from napari_mshan.io.slide import open_cube, open_slide
     from napari_mshan.models.model import load_model
     from napari_mshan.teaching.classifier import load_classifier
     from napari_mshan.teaching.teacher import teach
@@ -35,7 +34,7 @@ _HOMES = {
     "evaluate": "evaluation.scoring",
     "load_classifier": "teaching.classifier",
     "load_model": "models.model",
-    "open_cube": "io.formats",
+    "open_cube": "io.slide",
     "open_slide": "io.slide",
     "teach": "teaching.teacher",
     "train": "training.workflow",

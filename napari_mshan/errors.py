@@ -20,3 +20,14 @@ def naming_errors(path: str | PathLike[str]) -> Iterator[None]:
         yield
     except OSError as error:
         raise InputError(f"{error.filename or path}: {error.strerror or error}") from error
+
+
+@contextmanager
+def decoding(path: str | PathLike[str], kind: str) -> Iterator[None]:
+    """Each format's library has its own ways to fail on a damaged file; all become one message."""
+    try:
+        yield
+    except InputError, FileNotFoundError, PermissionError:
+        raise
+    except Exception as error:
+        raise InputError(f"{path}: not a readable {kind} file ({error})") from error

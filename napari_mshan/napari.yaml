@@ -24,13 +24,40 @@ contributions:
     - id: napari-mshan.train
       title: Train a model
       python_name: napari_mshan.gui.train_dock:TrainDock
+    - id: napari-mshan.write_picture
+      title: Save a layer as OME-TIFF
+      python_name: napari_mshan.viewer.writer:write_picture
+    - id: napari-mshan.write_outlines
+      title: Save regions as GeoJSON
+      python_name: napari_mshan.viewer.writer:write_outlines
+    - id: napari-mshan.write_hotspots
+      title: Save hotspots as GeoJSON
+      python_name: napari_mshan.viewer.writer:write_hotspots
+  writers:
+    - command: napari-mshan.write_picture
+      layer_types: [image]
+      filename_extensions: [.ome.tif, .ome.tiff]
+      display_name: OME-TIFF
+    - command: napari-mshan.write_picture
+      layer_types: [labels]
+      filename_extensions: [.ome.tif, .ome.tiff]
+      display_name: OME-TIFF
+    - command: napari-mshan.write_outlines
+      layer_types: [shapes]
+      filename_extensions: [.geojson]
+      display_name: GeoJSON
+    - command: napari-mshan.write_hotspots
+      layer_types: [vectors]
+      filename_extensions: [.geojson]
+      display_name: GeoJSON
   readers:
     - command: napari-mshan.read
       accepts_directories: true
       filename_patterns:
         ["*.hdr", "*.raw", "*.cube", "*.float", "*.dat", "*.img", "*.bil", "*.bip", "*.bsq", "*.bin",
          "*.npy", "*.npz", "*.mat", "*.tif", "*.tiff", "*.svs", "*.ndpi", "*.mrxs", "*.scn",
-         "*.bif", "*.vms", "*.vmu", "*.svslide", "*.czi", "*.dcm", "*.h5", "*.hdf5"]
+         "*.bif", "*.vms", "*.vmu", "*.svslide", "*.czi", "*.dcm", "*.h5", "*.hdf5",
+         "*.he5", "*.nc", "*.zarr", "*.qptiff", "*.btf", "*.tf8", "*.ptif"]
   sample_data:
     - command: napari-mshan.sample
       key: simulated-slide

@@ -7,7 +7,7 @@ import napari
 from napari.utils import progress as activity
 from napari.utils.notifications import show_error
 
-from napari_mshan.io.formats import is_ours, whole_slide
+from napari_mshan.io.contents import is_offered
 from napari_mshan.io.slide import Slide, open_slide
 from napari_mshan.progress import Progress, silent
 from napari_mshan.viewer.layers import LayerData, slide_layers
@@ -19,7 +19,7 @@ NOTHING: list = [(None,)]
 def get_reader(path: str | list[str]) -> Callable[..., list[LayerData]] | None:
     """Decline what is not ours, so that other plugins get it."""
     paths = [path] if isinstance(path, str | Path) else path
-    if len(paths) != 1 or not (is_ours(Path(paths[0])) or whole_slide(Path(paths[0]))):
+    if len(paths) != 1 or not is_offered(Path(paths[0])):
         return None
     return lambda _: _read(lambda progress: open_slide(paths[0]))
 

@@ -170,7 +170,7 @@ class TeachDock(Dock):
     def _export_strokes(self) -> None:
         slide, strokes = self.painting.slide, self.painting.strokes
         if slide:
-            content = outlines(Annotation(strokes.planes).placed(slide), strokes.classes)
+            content = outlines(slide, Annotation(strokes.planes).placed(slide), strokes.classes)
             self._save_as(f"{slide.name}.geojson", GEOJSON, lambda p: write_whole(p, content))
 
     def _save_as(self, name: str, kind: str, save: Callable[[Path], None]) -> None:

@@ -11,10 +11,9 @@ from typing import Any, overload
 
 import numpy as np
 
-from napari_mshan.errors import InputError, naming_errors
+from napari_mshan.errors import InputError, decoding, naming_errors
 from napari_mshan.io.cube import MAX_BANDS, Cube
 from napari_mshan.io.hdf5 import local_datasets
-from napari_mshan.io.headerless import decoding
 from napari_mshan.io.tiles import MAX_TILES
 
 BAG_SUFFIXES = (".h5", ".hdf5")
@@ -31,6 +30,16 @@ def is_bag(path: Path) -> bool:
         with suppress(OSError), h5py.File(path, "r") as file:
             return "coords" in file and any(name in file for name in FEATURES)
     return False
+
+
+def is_meant_as_bag(path: Path) -> bool:
+    """Half of a bag gets a message about the other half, and not one about cubes."""
+    import h5py
+
+    with decoding(path, "HDF5"), h5py.File(path, "r") as file:
+        datasets = local_datasets(file)
+        named = datasets.keys() & {"coords", *FEATURES}
+        return is_bag(path) or bool(named and all(datasets[name].ndim < 3 for name in named))
 
 
 @dataclass(frozen=True, eq=False)

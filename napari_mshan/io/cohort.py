@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from napari_mshan.errors import InputError
 from napari_mshan.io.columns import OPENING, REQUIRED, find_table
+from napari_mshan.io.contents import by_identifier, may_be_slide
 from napari_mshan.io.cube import Cube
 from napari_mshan.io.labels import class_key, is_placeholder, split_classes
 from napari_mshan.io.patients import patient_key, placeholders
@@ -51,11 +52,27 @@ class Cohort:
     problems: tuple[str, ...]
     notes: tuple[str, ...] = ()
     """What was merged or left unread."""
+    _listings: dict[Path, dict[str, list[Path]]] = field(default_factory=dict, compare=False)
 
     def locate(self, cell: str) -> Path:
         path = self.path.parent / Path(cell.replace("\\", "/")).expanduser()
         header = path.with_name(path.name + ".hdr") if path.name else path
         return header if not path.exists() and header.exists() else path
+
+    def slide_path(self, row: Row) -> Path:
+        """An identifier with no suffix, as in CLAM's tables, finds its one file."""
+        path = self.locate(row.slide)
+        if (index := Path(f"{path}.mrxs")).is_file():  # whose data lies in a folder of its name
+            return index
+        if path.exists() or not path.parent.is_dir():
+            return path
+        if path.parent not in self._listings:
+            self._listings[path.parent] = by_identifier(path.parent)
+        matches = [f for f in self._listings[path.parent].get(path.name, []) if may_be_slide(f)]
+        if len(matches) > 1:
+            names = " and ".join(file.name for file in matches)
+            raise InputError(f"{path}: {names} could each be this slide; give one with its suffix")
+        return matches[0] if matches else path
 
     def options(self, row: Row) -> dict[str, Any]:
         """A row's optional columns, for `open_slide`."""
@@ -67,9 +84,9 @@ class Cohort:
     def open(self, row: Row, pixel_size: float | None = None) -> Slide:
         """`pixel_size` is for a slide that neither the row nor the files give one."""
         try:
-            slide = open_slide(self.locate(row.slide), **self.options(row))
+            slide = open_slide(self.slide_path(row), **self.options(row))
         except NoPixelSize:
-            slide = open_slide(self.locate(row.slide), pixel_size=pixel_size)
+            slide = open_slide(self.slide_path(row), pixel_size=pixel_size)
         return slide if slide.pixel_size else replace(slide, pixel_size=pixel_size)
 
     def open_all(
@@ -204,7 +221,7 @@ def _proportional(one: Cube, other: Cube) -> bool:
 
 
 def _identities(slide: Slide) -> set[Path]:
-    return {field.path.resolve() for field in slide.kinds}
+    return {cube.path.resolve() for cube in slide.kinds}
 
 
 def _clean(cell: str) -> str:

@@ -8,14 +8,26 @@ from dataclasses import replace
 from pathlib import Path
 
 from napari_mshan.errors import InputError
+from napari_mshan.io.band_files import band_stacks
 from napari_mshan.io.cube import PICTURE_BANDS, Cube
 from napari_mshan.io.envi import DATA_SUFFIXES, Folder
-from napari_mshan.io.formats import ARRAYS, PICTURES, read_cube, whole_slide
-from napari_mshan.io.headerless import SIDECARS, NotACube
+from napari_mshan.io.envi_header import Header
+from napari_mshan.io.formats import (
+    ARRAYS,
+    PICTURES,
+    is_file,
+    is_ours,
+    read_cube,
+    scan_format,
+    suffix_of,
+    whole_slide,
+)
+from napari_mshan.io.headerless import SIDECARS, NotACube, check_axes
 from napari_mshan.io.read_options import ReadOptions
-from napari_mshan.io.roles import FIELD_SHARE, derived_kind
-from napari_mshan.io.scan import is_scan
+from napari_mshan.io.roles import FIELD_SHARE, derived_kind, role_of
 from napari_mshan.io.structure import same_tissue
+from napari_mshan.io.unread_formats import not_read
+from napari_mshan.io.vendor_scans import dicom_series
 
 CAMERA_DATA = set(DATA_SUFFIXES) - {"", ".dat", ".bin", ".img"}
 """A file with one of these endings and no header is a cube that cannot be read."""
@@ -53,13 +65,54 @@ def files_under(folder: Path) -> Iterator[Path]:
     waiting, seen = [folder], {folder.resolve()}
     for current in waiting:
         for path in entries(current):
-            if not path.is_dir() or path.name.startswith("."):
+            if not path.is_dir() or is_file(path) or path.name.startswith("."):
                 yield path
             elif path.resolve() not in seen and not folder.resolve().is_relative_to(path.resolve()):
                 seen.add(path.resolve())
                 waiting.append(path)
         if len(waiting) > MOST_FOLDERS:
             raise InputError(f"{folder}: it is past the limit of {MOST_FOLDERS:,} folders")
+
+
+def by_identifier(folder: Path) -> dict[str, list[Path]]:
+    """A folder's files, by their names without a suffix."""
+    files = defaultdict(list)
+    for file in entries(folder):
+        for name in {file.stem, file.stem.removesuffix(".ome")}:
+            files[name].append(file)
+    return files
+
+
+def may_be_slide(file: Path) -> bool:
+    known = file.suffix.lower() in (".hdr", *ARRAYS, *PICTURES)
+    return not is_document(file) and bool(known or whole_slide(file) or not_read(file))
+
+
+def series_in(folder: Path) -> Path | None:
+    """The main file of a folder that holds one DICOM series, and no other slide."""
+    if not folder.is_dir() or is_file(folder):
+        return None
+    files = [file for file in entries(folder) if not is_document(file)]
+    if any(file.is_dir() or file.suffix.lower() in (".hdr", *ARRAYS) for file in files):
+        return None
+    series = dicom_series(scans := list(filter(whole_slide, files)))
+    return series[0][0] if len(series) == 1 and len(series[0]) == len(scans) else None
+
+
+def is_folder_of_parts(folder: Path) -> bool:
+    """Whether its files are the levels of one scan, or bands."""
+    with suppress(OSError, InputError):
+        files = entries(folder)
+        return bool(series_in(folder) or band_stacks(files, Folder(files), ReadOptions()))
+    return False
+
+
+def is_offered(path: Path) -> bool:
+    """Whether a path is plainly a slide, and not a picture that another program should get."""
+    with suppress(OSError):
+        scan = scan_format(path, alone=True)
+        return bool(is_ours(path) or scan or whole_slide(path) or is_folder_of_parts(path))
+    return False
 
 
 def is_document(file: Path) -> bool:
@@ -90,11 +143,15 @@ def cubes_among(
     readable: dict[Path, Cube] = {}
     namesakes: dict[tuple[Path, str], Cube] = {}
     failures: dict[Path, InputError] = {}
+    files = _with_stacks(files, left_out, listings, read_options, readable)
     for suffixes in ({".hdr"}, ARRAYS, PICTURES):
         previews = suffixes is PICTURES and spectral(list(readable.values()))
-        for file in (f for f in files if f.suffix.lower() in suffixes and f not in left_out):
-            if previews or is_scan(file):
-                left_out[file] = "a picture beside spectral cubes" if previews else "a scan"
+        used = {file for cube in readable.values() for file in cube.files}
+        for file in (f for f in files if suffix_of(f) in suffixes and f not in left_out):
+            if file in readable or file.absolute() in used:
+                continue
+            if reason := "a picture beside spectral cubes" if previews else whole_slide(file):
+                left_out[file] = reason
                 continue
             key = (home(file), re.sub(r"^reflectance_|\.ome$", "", file.stem.lower()))
             try:
@@ -119,6 +176,37 @@ def cubes_among(
     return cubes, left_out | _unread(files, listings, cubes, left_out, failures)
 
 
+def _with_stacks(
+    files: Sequence[Path],
+    hidden: LeftOut,
+    listings: dict[Path, Folder],
+    read_options: ReadOptions,
+    readable: dict[Path, Cube],
+) -> list[Path]:
+    """Put the cubes of band files into `readable`, and keep one file for each.
+
+    Beside a cube in one file, such files are its previews.
+    """
+    if any(map(_holds_cube, files)):
+        return list(files)
+    by_path = {file.absolute(): file for file in files if file not in hidden}
+    for folder, listing in listings.items():
+        siblings = [file for file in by_path.values() if file.parent == folder]
+        for cube in band_stacks(siblings, listing, read_options):
+            readable[by_path[cube.path.absolute()]] = cube
+    merged = {file.absolute() for cube in readable.values() for file in cube.files[1:]}
+    return [file for file in files if file.absolute() not in merged]
+
+
+def _holds_cube(file: Path) -> bool:
+    if role_of(file.name):
+        return False
+    with suppress(InputError):
+        if file.suffix.lower() == ".hdr":
+            return Header(file).whole("bands") > 1
+    return suffix_of(file) in ARRAYS and is_ours(file)
+
+
 def _is_clutter(path: Path) -> bool:
     """What is hidden counts only if it looks like a cube, or like a folder of them."""
     if path.name.startswith(("._", ".partial-")) or path.name == "__MACOSX":
@@ -141,7 +229,7 @@ def _read_like(
 ) -> Cube:
     """An array exported from a cube has that cube's bands, along whichever axis shows it."""
     if namesake and file.suffix.lower() in ARRAYS and read_options.band_axis is None:
-        shape = ARRAYS[file.suffix.lower()](file).shape
+        check_axes(file, shape := ARRAYS[file.suffix.lower()](file).shape)
         for axis in (axis for axis in range(3) if shape[axis] == namesake.shape[0]):
             with suppress(InputError):
                 cube = read_cube(file, replace(read_options, band_axis=axis), listing)
@@ -161,8 +249,8 @@ def _unread(
     fields = list(cubes.values())
     sizes = (max(file.stat().st_size for file in cube.files) for cube in fields)
     least = FIELD_SHARE * min(sizes, default=0)
-    endings = CAMERA_DATA | {cube.files[-1].suffix.lower() for cube in fields} - {""}
-    unread = {}
+    endings = CAMERA_DATA | {file.suffix.lower() for cube in fields for file in cube.files} - {""}
+    unread, used = {}, {file for cube in fields for file in cube.files}
     for file in (file for file in files if file not in cubes and file not in left_out):
         listing, suffix = listings[file.parent], file.suffix.lower()
         data = listing.data_of(file) if suffix == ".hdr" else [file]
@@ -170,12 +258,16 @@ def _unread(
         if file in failures:
             if not (named and data and data[0].stat().st_size < least):
                 raise failures[file]
-        elif suffix in DATA_SUFFIXES and listing.header_of(file):
+        elif file.absolute() in used or (suffix in DATA_SUFFIXES and listing.header_of(file)):
             continue
-        elif suffix in DATA_SUFFIXES and (
-            (suffix in endings and not named)
-            or (file.stat().st_size >= least and (spectral(fields) or (suffix and not fields)))
+        elif (
+            suffix in DATA_SUFFIXES
+            and not whole_slide(file)
+            and (
+                (suffix in endings and not named)
+                or (file.stat().st_size >= least and (spectral(fields) or (suffix and not fields)))
+            )
         ):
             raise InputError(f"{file}: no ENVI header ({file.stem}.hdr) lies beside it")
-        unread[file] = whole_slide(file) or "not readable as a cube"
+        unread[file] = whole_slide(file) or not_read(file) or "not readable as a cube"
     return unread

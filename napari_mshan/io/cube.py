@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,12 +27,32 @@ class Modality(StrEnum):
     """A tile of a feature bag."""
 
 
+class Gains(NamedTuple):
+    """For each band, what the file says that a value is: `stored * gain + offset`."""
+
+    gain: tuple[float, ...]
+    offset: tuple[float, ...]
+
+    def of(self, bands: slice = slice(None)) -> tuple[np.ndarray, np.ndarray]:
+        """Each (band, 1, 1)."""
+        gain, offset = (np.array(terms[bands], np.float32).reshape(-1, 1, 1) for terms in self)
+        return gain, offset
+
+
+class Exposure(NamedTuple):
+    time: float
+    unit: str
+    """'ms', or else the key that stated it."""
+    gain: str = ""
+    """The amplifier's, as stated: cameras give it in several units."""
+
+
 @dataclass(frozen=True, eq=False)
 class Cube:
     """A cube on disk. Per-band arrays are in the stored order of the bands."""
 
     files: tuple[Path, ...]
-    """The header, then the data file."""
+    """Any header, then the data."""
     name: str
     shape: tuple[int, int, int]
     """(band, y, x)."""
@@ -54,6 +75,11 @@ class Cube:
     """(y, x) of the top left pixel in its slide's mosaic, or in its scan."""
     zoom: float = 1.0
     """How many of a scan's pixels one of this tile's spans."""
+    gains: Gains | None = field(default=None, repr=False)
+    exposure: Exposure | None = None
+    """Of raw counts."""
+    skipped: tuple[str, ...] = ()
+    """The other images in its file."""
     encoder: str | None = None
     """Where the values are features: the encoder that made them, or '' if it is not named."""
 
@@ -130,11 +156,19 @@ class Cube:
 
     @cached_property
     def unit(self) -> float | None:
-        """The stored value of a transmittance of 1, or None for counts and radiance."""
-        if self.scale or self.dtype.kind != "f":
+        """The value of a transmittance of 1, after any gains; None for counts and radiance."""
+        if self.scale or not (self.dtype.kind == "f" or self.gains):
             return self.scale
         values = self.sample()
-        return 1.0 if (values > 2).sum() <= 0.02 * np.isfinite(values).sum() else None
+        if self.gains:
+            gain, offset = (terms[:, 0] for terms in self.gains.of())
+            values = values * gain + offset
+        values = values[self.bands]
+        over, known = (values > 2).sum(axis=1), np.isfinite(values).sum(axis=1)
+        # A few bands may be hot, or divided by almost no light.
+        spared = max(1, len(values) // 10) * (self.modality is Modality.SPECTRAL)
+        kept = np.argsort(over)[: max(1, len(values) - spared)]
+        return 1.0 if over[kept].sum() <= 0.02 * known[kept].sum() else None
 
     @cached_property
     def fingerprint(self) -> str:

@@ -8,14 +8,23 @@ from typing import Literal
 
 from napari_mshan.errors import InputError, naming_errors
 from napari_mshan.io.columns import REQUIRED
-from napari_mshan.io.contents import entries, files_under, is_document, spectral
+from napari_mshan.io.contents import entries, files_under, is_document, series_in, spectral
 from napari_mshan.io.cube import Cube
 from napari_mshan.io.folders import find_fields, merge_twins
-from napari_mshan.io.formats import ARRAYS, PICTURES, is_ours, read_cube, whole_slide
+from napari_mshan.io.formats import (
+    ARRAYS,
+    PICTURES,
+    is_file,
+    is_ours,
+    read_cube,
+    suffix_of,
+    whole_slide,
+)
 from napari_mshan.io.labels import meaning
 from napari_mshan.io.read_options import ReadOptions
 from napari_mshan.io.roles import is_reference, role_of, words_of
 from napari_mshan.io.tables import write_table
+from napari_mshan.io.vendor_scans import dicom_series
 from napari_mshan.messages import listed
 
 Folders = Literal["slides", "classes"]
@@ -47,11 +56,13 @@ class Discovery:
     labels: dict[Path, str] = field(default_factory=dict)
     """Each slide, and the class that its folders name or ''."""
     left_out: list[Path] = field(default_factory=list)
+    parts: set[Path] = field(default_factory=set)
+    """The files and folders that belong to a slide which another file stands for."""
 
     @property
     def notes(self) -> list[str]:
         names = [file.relative_to(self.folder).as_posix() for file in self.left_out]
-        return [f"Left out, as part of no slide: {listed(names, 20)}."] * bool(names)
+        return [f"Left out, as part of no slide: {listed(names, len(names))}."] * bool(names)
 
 
 def find_slides(folder: Path, unclear: Folders | None = None, *, sure: bool = False) -> Discovery:
@@ -77,6 +88,7 @@ def find_slides(folder: Path, unclear: Folders | None = None, *, sure: bool = Fa
         file
         for file in files
         if discovery.labels.keys().isdisjoint((file, *file.parents))
+        and discovery.parts.isdisjoint((file, *file.parents))
         and (
             file.suffix.lower() in (*ARRAYS, *PICTURES)
             or stems.isdisjoint((file.parent, name) for name in (file.stem, file.name))
@@ -118,9 +130,15 @@ def _search(
 ) -> None:
     """`filled` are the folders with files under them, each reached by one path."""
     children = entries(folder)
-    bags = {sub: _fields_of(sub) for sub in children if sub in filled}
+    series = dicom_series(path for path in children if whole_slide(path))
+    discovery.parts |= {file for files in series for file in files[1:]}
+    discovery.parts |= {p.with_suffix("") for p in children if p.suffix.lower() == ".mrxs"}
+    children = [path for path in children if path not in discovery.parts]
+    bags = {sub: _fields_of(sub) for sub in children if sub in filled and not is_file(sub)}
     classes = _class_folders({} if label else bags, unclear, sure)
-    loose = _loose_slides([path for path in children if not path.is_dir()], pictures=not bags)
+    loose = _loose_slides(
+        [path for path in children if is_file(path)], discovery, pictures=not bags
+    )
     for path in children:
         inner_label = path.name if path in classes or _class_named(path.name) else label
         if path in loose:
@@ -171,22 +189,24 @@ def _class_folders(
 
 def _fields_of(folder: Path) -> list[Cube] | None:
     """None if it is no slide. A broken slide has none, and is listed so that checking finds it."""
+    if series_in(folder):
+        return []
     try:
         fields = find_fields(folder, ReadOptions()).fields
     except InputError:
-        return [] if any(path.is_file() and is_ours(path) for path in entries(folder)) else None
+        return [] if any(is_file(path) and is_ours(path) for path in entries(folder)) else None
     if any(map(whole_slide, files_under(folder))) and not spectral(fields):  # the scans' previews
         return None
     return fields or None
 
 
-def _loose_slides(files: list[Path], *, pictures: bool) -> set[Path]:
+def _loose_slides(files: list[Path], discovery: Discovery, *, pictures: bool) -> set[Path]:
     """Scans and cubes, without references and twins; or failing those, perhaps pictures."""
     files = [file for file in files if not file.name.startswith(".")]
     slides = {
         file
         for file in files
-        if whole_slide(file) or (file.suffix.lower() in (".hdr", *ARRAYS) and is_ours(file))
+        if whole_slide(file) or (suffix_of(file) in (".hdr", *ARRAYS) and is_ours(file))
     }
     if pictures and not slides:
         slides = {file for file in files if file.suffix.lower() in (*PICTURES, ".tif", ".tiff")}
@@ -194,6 +214,9 @@ def _loose_slides(files: list[Path], *, pictures: bool) -> set[Path]:
     for file in slides:
         with suppress(InputError):
             cubes[file] = read_cube(file, ReadOptions())
+    described = {part for cube in cubes.values() for part in cube.files[1:]}
+    discovery.parts |= (parts := {file for file in slides if file.absolute() in described})
+    slides, cubes = slides - parts, {file: cubes[file] for file in cubes.keys() - parts}
     roles = {file: role for file in slides if (role := role_of(file.name))}
     plain = [cubes[file] for file in files if file in cubes and file not in roles]
     for file, role in roles.items():

@@ -4,7 +4,7 @@ import gzip
 import math
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +12,9 @@ import numpy as np
 from napari_mshan.errors import InputError
 from napari_mshan.io.cube import MAX_BANDS, SIMULATED, Cube
 from napari_mshan.io.envi_header import Header
+from napari_mshan.io.read_options import ReadOptions
+from napari_mshan.io.stated import as_stored
+from napari_mshan.io.tiff import TIFF_SUFFIXES, open_tiff
 from napari_mshan.io.unpacked import check_unpacked_size, unpacked
 
 DATA_SUFFIXES = (".raw", ".cube", ".float", ".dat", ".img", ".bil", ".bip", ".bsq", ".bin", "")
@@ -44,6 +47,11 @@ class Folder:
         ]
         return [file for file in candidates if self.header_of(file) == header] or candidates
 
+    def tiff_of(self, header: Path) -> list[Path]:
+        """ENVI describes a TIFF with a header too."""
+        named = (header.stem + suffix for suffix in ("", *TIFF_SUFFIXES))
+        return [f for name in named for f in self._named(name) if f.suffix.lower() in TIFF_SUFFIXES]
+
     def _named(self, name: str) -> list[Path]:
         files = self._by_name.get(name.lower(), [])
         return [file for file in files if file.stem == Path(name).stem] or files
@@ -61,14 +69,55 @@ def open_envi(path: Path, folder: Folder | None = None) -> Cube:
     if bands > MAX_BANDS:
         raise header.fault(f"{bands} bands is past the limit of {MAX_BANDS}")
     candidates = folder.data_of(header_path) if picked_header else [path]
+    if picked_header and (header.text("file type").lower() == "tiff" or not candidates):
+        candidates = folder.tiff_of(header_path) or candidates
     if not candidates:
         raise header.fault(f"no data file ({header_path.stem}.raw or the like) lies beside it")
     if len(candidates) > 1:
         names = " and ".join(file.name for file in candidates)
         raise header.fault(f"{names} could each be its data file; open one, or move the other")
 
-    shape, dtype = (bands, lines, samples), _dtype(header)
-    interleave = header.text("interleave").lower() or ("bsq" if bands == 1 else "")
+    shape, data = (bands, lines, samples), candidates[0].absolute()
+    if data.suffix.lower() in TIFF_SUFFIXES:
+        stored = _tiff(header, data, shape)
+    else:
+        layout = _layout(header, data, shape)
+        stored = Cube((data,), "", shape, layout.dtype, layout.read)
+
+    good = header.per_band("bbl", bands)
+    if good is not None and not good.any():
+        raise header.fault("'bbl' marks every band as bad")
+    gains, scale = header.gains(bands)
+    bad = np.zeros(bands, bool) if good is None else good == 0
+    ignored, wavelengths = header.ignore_value(), header.wavelengths(bands)
+    named_for_data = header_path.with_suffix("").suffix.lower() in (*DATA_SUFFIXES, *TIFF_SUFFIXES)
+    return replace(
+        stored,
+        files=(header_path, data),
+        name=Path(header_path.stem).stem if named_for_data else header_path.stem,
+        wavelengths=stored.wavelengths if wavelengths is None else wavelengths,
+        bad_bands=tuple(np.flatnonzero(bad | (np.equal(gains.gain, 0) if gains else bad)).tolist()),
+        gains=gains or (None if scale else stored.gains),
+        scale=scale or stored.scale,
+        ignore_value=stored.ignore_value if ignored is None else as_stored(ignored, stored.dtype),
+        exposure=header.exposure(),
+        pixel_size=header.pixel_size() or stored.pixel_size,
+        simulated=SIMULATED.lower() in header.text("description").lower(),
+    )
+
+
+def _tiff(header: Header, data: Path, shape: tuple[int, int, int]) -> Cube:
+    array = open_tiff(data)
+    array = replace(array, shape=(1, *array.shape)) if len(array.shape) == 2 else array
+    for axis in sorted(range(3), key=lambda axis: axis != array.band_axis):
+        if (array.shape[axis], *array.shape[:axis], *array.shape[axis + 1 :]) == shape:
+            return array.cube(ReadOptions(band_axis=axis))
+    raise header.fault(f"it describes {shape} as (band, y, x), and {data.name} is {array.shape}")
+
+
+def _layout(header: Header, data: Path, shape: tuple[int, int, int]) -> Layout:
+    dtype = _dtype(header)
+    interleave = header.text("interleave").lower() or ("bsq" if shape[0] == 1 else "")
     if interleave not in STORED_AXES:
         raise header.fault(f"the interleave must be bsq, bil or bip, not {interleave!r}")
     for key in ("major frame offsets", "minor frame offsets"):
@@ -76,34 +125,9 @@ def open_envi(path: Path, folder: Folder | None = None) -> Cube:
             raise header.fault(f"'{key}' other than 0 cannot be read")
     offset = header.whole("header offset", default=0)
     compressed = bool(header.whole("file compression", default=0))
-    data = candidates[0].absolute()
     layout = Layout(data, shape, dtype, interleave, offset, compressed)
     layout.check_size(header)
-
-    good = header.per_band("bbl", bands)
-    if good is not None and not good.any():
-        raise header.fault("'bbl' marks every band as bad")
-    scale = header.number("reflectance scale factor")
-    if scale is not None and not 0 < scale < math.inf:
-        raise header.fault(f"'reflectance scale factor' must be positive, not {scale:g}")
-    ignore = header.number("data ignore value")
-    if ignore is not None and dtype.kind == "f":
-        with np.errstate(over="ignore"):
-            ignore = float(dtype.type(ignore))
-    named_for_data = header_path.with_suffix("").suffix.lower() in DATA_SUFFIXES
-    return Cube(
-        files=(header_path, data),
-        name=Path(header_path.stem).stem if named_for_data else header_path.stem,
-        shape=shape,
-        dtype=dtype,
-        read=layout.read,
-        wavelengths=header.wavelengths(bands),
-        bad_bands=() if good is None else tuple(np.flatnonzero(good == 0).tolist()),
-        scale=scale,
-        ignore_value=ignore,
-        pixel_size=header.pixel_size(),
-        simulated=SIMULATED.lower() in header.text("description").lower(),
-    )
+    return layout
 
 
 def _dtype(header: Header) -> np.dtype:

@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from napari_mshan.errors import InputError
+from napari_mshan.io.cube import Exposure, Gains
+from napari_mshan.io.stated import NO_DATA, exposure_of, gains_of, spelling
 
 MAX_HEADER_BYTES = 4_000_000
 NANOMETRES_PER = {"nm": 1.0, "nanomet": 1.0, "um": 1e3, "µm": 1e3, "μm": 1e3, "micro": 1e3,
@@ -15,6 +17,7 @@ NANOMETRES_PER = {"nm": 1.0, "nanomet": 1.0, "um": 1e3, "µm": 1e3, "μm": 1e3, 
                   "angstrom": 0.1}  # fmt: skip
 FIRST_BAND_NM, LAST_BAND_NM = (150, 1500), 2700
 """With no stated unit, only a list that fits these is taken for wavelengths."""
+WAVELENGTH_KEYS = ("wavelength", "wavelengths", "wavelength (nm)", "band centers")
 LAYOUT = ("samples", "lines", "bands", "data type", "interleave", "byte order", "header offset")
 
 
@@ -33,7 +36,7 @@ class Header:
         self.keys: dict[str, str] = {}
         for line in lines:
             key, equals, value = line.partition("=")
-            key, value = " ".join(key.lower().split()), value.strip()
+            key, value = " ".join(key.lower().replace("_", " ").split()), value.strip()
             if not equals or key.startswith(";"):
                 continue
             if value.startswith("{"):
@@ -82,7 +85,8 @@ class Header:
 
     def wavelengths(self, bands: int) -> np.ndarray | None:
         """Band centres in nanometres, or None where the header gives none that are certain."""
-        values = self.per_band("wavelength", bands)
+        key = next((key for key in WAVELENGTH_KEYS if self.text(key)), "")
+        values = self.per_band(key, bands)
         if values is None:
             names = [
                 re.match(r"\s*(\d{3,4}(\.\d+)?)\b", n) for n in self.text("band names").split(",")
@@ -103,6 +107,34 @@ class Header:
             if FIRST_BAND_NM[0] <= guess.min() <= FIRST_BAND_NM[1] and guess.max() <= LAST_BAND_NM:
                 return guess
         return None
+
+    def gains(self, bands: int) -> tuple[Gains | None, float | None]:
+        """Also the value of a transmittance of 1 after them, where that is stated."""
+        scale = self.number("reflectance scale factor")
+        if scale is not None and not 0 < scale < math.inf:
+            raise self.fault(f"'reflectance scale factor' must be positive, not {scale:g}")
+        for kind in ("data reflectance", "data"):
+            keys = (f"{kind} gain values", f"{kind} offset values")
+            terms = (
+                self.per_band(k, bands if re.search(r"[,\s]", self.text(k)) else 1) for k in keys
+            )
+            if gains := gains_of(self.path, next(terms), next(terms), bands):
+                # Some programs state one scaling in both ways.
+                twice = scale and np.allclose(np.multiply(gains.gain, scale), 1)
+                return gains, 1.0 if kind != "data" or twice else scale
+        return None, scale
+
+    def ignore_value(self) -> float | None:
+        key = next((key for key in self.keys if spelling(key) in NO_DATA), "")
+        return self.number(key)
+
+    def exposure(self) -> Exposure | None:
+        """Some cameras put it in the description. Radiance already allows for it."""
+        description = self.text("description")
+        if re.search(r"radian|radiometric", f"{description} {self.path.name}", re.I):
+            return None
+        described = re.findall(r"([A-Za-z][\w ()]*?)\s*[=: ]\s*(\d[^\n,]*)", description)
+        return exposure_of({spelling(k): value for k, value in (*described, *self.keys.items())})
 
     def pixel_size(self) -> float | None:
         """Micrometres, from `pixel size = {x, y, units=...}`. ENVI's default unit is the metre."""

@@ -1,4 +1,4 @@
-"""Outlines as QuPath reads and writes them: (x, y) in a slide's pixels, from its corner."""
+"""Outlines as QuPath reads and writes them: (x, y) pixels, from the slide's `crop`."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
@@ -28,12 +28,12 @@ def read_geojson(path: Path, slide: Slide) -> tuple[list[Drawn], bool]:
     """The areas, and whether the file lets them count as all the disease there is."""
     with naming_errors(path):
         content = path.read_bytes()
-    origins = dict(zip(slide.fingerprints, (f.origin for f in slide.kinds), strict=True))
-    origins = dict.fromkeys(origins, (0, 0)) if slide.scan else origins
+    corners = [(0, 0)] if slide.scan else [field.origin for field in slide.fields]
+    origins = dict(zip(slide.fingerprints, corners, strict=True))
     try:
         document = json.loads(content)
         document = {"features": document} if isinstance(document, list) else document
-        drawn = [_drawn(item, origins) for item in document.get("features", [document])]
+        drawn = [_drawn(item, origins, slide.crop) for item in document.get("features", [document])]
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except (
@@ -49,7 +49,9 @@ def read_geojson(path: Path, slide: Slide) -> tuple[list[Drawn], bool]:
     return drawn, document.get("complete") is not False
 
 
-def _drawn(item: dict[str, Any], origins: Mapping[str, tuple[int, int]]) -> Drawn:
+def _drawn(
+    item: dict[str, Any], origins: Mapping[str, tuple[int, int]], crop: tuple[int, int]
+) -> Drawn:
     shape = shapely.geometry.shape(item.get("geometry", item))
     properties = item.get("properties") or {}
     if not np.isfinite(shapely.get_coordinates(shape)).all():
@@ -58,23 +60,34 @@ def _drawn(item: dict[str, Any], origins: Mapping[str, tuple[int, int]]) -> Draw
         raise InputError(f"a {shape.geom_type} encloses no tissue; remove it, or draw an area")
     shape = shapely.make_valid(shape, method="structure", keep_collapsed=False)
     classification, metadata = properties.get("classification"), properties.get("metadata") or {}
+    shift = np.array(crop[::-1])
     if FINGERPRINT in metadata:
         if metadata[FINGERPRINT] not in origins:
             raise InputError("an outline was drawn on a field that this slide does not have")
         shift = np.subtract(origins[metadata[FINGERPRINT]][::-1], json.loads(metadata[ORIGIN]))
-        shape = shapely.transform(shape, lambda points: points + shift)
+    shape = shapely.transform(shape, lambda points: points + shift)
     if isinstance(classification, dict):  # QuPath lists the parts of a derived class
         classification = classification.get("name") or ": ".join(classification.get("names", []))
     return Drawn(shape, str(classification or "").strip())
 
 
 def feature(
-    shape: shapely.Geometry, name: str, colour: Colour, fingerprint: str, origin: tuple[int, int]
+    slide: Slide,
+    shape: shapely.Geometry,
+    name: str,
+    colour: Colour,
+    fingerprint: str,
+    origin: tuple[int, int],
 ) -> dict[str, Any]:
+    """`origin` is that of the field, or (0, 0) for a scan."""
+    shape = shapely.transform(shape, lambda points: points - slide.crop[::-1])
     properties = {
         "objectType": "annotation",
         "classification": {"name": name, "color": list(colour)},
-        "metadata": {FINGERPRINT: fingerprint, ORIGIN: json.dumps(origin[::-1])},
+        "metadata": {
+            FINGERPRINT: fingerprint,
+            ORIGIN: json.dumps(np.subtract(origin, slide.crop).tolist()[::-1]),
+        },
     }
     geometry = shapely.geometry.mapping(shape)
     return {"type": "Feature", "geometry": geometry, "properties": properties}
@@ -86,10 +99,12 @@ def collection(features: Iterable[dict[str, Any]]) -> bytes:
     return json.dumps(content).encode()
 
 
-def traced(planes: Iterable[Plane], classes: Mapping[int, tuple[str, Colour]]) -> bytes:
+def traced(
+    slide: Slide, planes: Iterable[Plane], classes: Mapping[int, tuple[str, Colour]]
+) -> bytes:
     """One feature for each class in each plane."""
     return collection(
-        feature(_outline(plane, value), *classes[value], plane.fingerprint, plane.origin)
+        feature(slide, _outline(plane, value), *classes[value], plane.fingerprint, plane.origin)
         for plane in planes
         for value in classes
         if (plane.labels == value).any()
@@ -106,7 +121,7 @@ def regions_by_field(
     features = []
     for key, ((top, left), (height, width)) in zip(slide.fingerprints, places, strict=True):
         part = (whole & shapely.box(left, top, left + width, top + height)).buffer(0)
-        features += [feature(part, name, colour, key, (top, left))] if part.area else []
+        features += [feature(slide, part, name, colour, key, (top, left))] if part.area else []
     return collection(features)
 
 

@@ -1,19 +1,24 @@
-"""From a three-dimensional array with no header to a cube: which axis holds the bands."""
+"""From an array with no header to a cube: which axis holds the bands."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from napari_mshan.errors import InputError, MissingOption
+from napari_mshan.errors import InputError, MissingOption, decoding
+from napari_mshan.io.chunked import ChunkedArray, Chunks, check_chunks
 from napari_mshan.io.cube import MAX_BANDS, PICTURE_BANDS, Cube
 from napari_mshan.io.read_options import ReadOptions, read_wavelengths
-from napari_mshan.io.unpacked import check_unpacked_size, unpacked
+from napari_mshan.io.stated import as_stored, from_attributes
+from napari_mshan.io.unpacked import check_unpacked_size, remembered, unpacked
 
 SIDECARS = ("wavelengths.txt", "wavelengths.csv", "wavelengths.npy")
+WHOLE_BYTES = 128 * 2**20
+"""A smaller cube is decoded whole, which is faster than by the chunk."""
 
 
 class NotACube(InputError):
@@ -25,17 +30,6 @@ def check_axes(path: Path, shape: tuple[int, ...]) -> None:
     if len(shape) != 3:
         error = NotACube if len(shape) < 3 else InputError
         raise error(f"{path}: a cube has three axes, and this array is {shape}")
-
-
-@contextmanager
-def decoding(path: Path, kind: str) -> Iterator[None]:
-    """Each format's library has its own ways to fail on a damaged file; all become one message."""
-    try:
-        yield
-    except InputError, FileNotFoundError, PermissionError:
-        raise
-    except Exception as error:
-        raise InputError(f"{path}: not a readable {kind} file ({error})") from error
 
 
 @dataclass(frozen=True)
@@ -54,28 +48,48 @@ class HeaderlessArray:
     pixel_size: float | None = None
     volume: bool = False
     """Whether the file calls its third axis depth or time."""
+    simulated: bool = False
+    chunks: Chunks | None = None
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    skipped: tuple[str, ...] = ()
+    """The file's other images."""
+    files: tuple[Path, ...] = ()
+    """Its sources besides `path`."""
 
-    def values(self) -> np.ndarray:
+    def values(self, band_axis: int = 0) -> Any:
+        """With the bands first."""
         with decoding(self.path, self.kind):
-            return np.asarray(
-                self.load() if self.mapped else unpacked(self.path, self.load)
-            ).reshape(self.shape)
+            if chunks := self._by_chunk:
+                make = partial(ChunkedArray, self.path, self.shape, self.dtype, chunks, band_axis)
+                return remembered(self.path, make, hash((band_axis, self._versions)))
+            values = self.load() if self.mapped else unpacked(self.path, self.load, self._versions)
+            return np.moveaxis(np.asarray(values).reshape(self.shape), band_axis, 0)
+
+    @property
+    def _by_chunk(self) -> Chunks | None:
+        large = math.prod(self.shape) * self.dtype.itemsize > WHOLE_BYTES
+        return self.chunks if large and not self.mapped else None
+
+    @property
+    def _versions(self) -> int:
+        return hash(tuple((file, file.stat().st_mtime_ns) for file in self.files))
 
     def cube(self, read_options: ReadOptions) -> Cube:
-        path, files, wavelengths = self.path, [self.path], self.wavelengths
+        path, files, wavelengths = self.path, [self.path, *self.files], self.wavelengths
+        check_axes(path, self.shape)
         if self.dtype.kind not in "iuf" or self.dtype.itemsize > 8 or not all(self.shape):
             raise InputError(
                 f"{path}: a cube holds real numbers, and this is {self.shape} of {self.dtype}"
             )
-        if not self.mapped:
+        if chunks := self._by_chunk:
+            check_chunks(path, self.shape, chunks.shape, self.dtype.itemsize)
+        elif not self.mapped:
             check_unpacked_size(path, math.prod(self.shape) * self.dtype.itemsize)
         if read_options.wavelengths is not None:
             wavelengths = read_options.listed(path)
         elif wavelengths is None and min(self.shape) > PICTURE_BANDS:
-            files += [sidecar for name in SIDECARS if (sidecar := path.with_name(name)).exists()][
-                :1
-            ]
-            wavelengths = read_wavelengths(files[1]) if len(files) > 1 else None
+            sidecars = list(filter(Path.exists, map(path.with_name, SIDECARS)))[:1]
+            files, wavelengths = files + sidecars, next(map(read_wavelengths, sidecars), None)
         axis = read_options.axis(path)
         axis = self._find_axis(wavelengths) if axis is None else axis
         bands, *sides = self.shape[axis], *(n for i, n in enumerate(self.shape) if i != axis)
@@ -83,14 +97,21 @@ class HeaderlessArray:
             raise InputError(f"{path}: {len(wavelengths)} wavelengths are given for {bands} bands")
         if bands > MAX_BANDS:
             raise InputError(f"{path}: {bands} bands is past the limit of {MAX_BANDS}")
+        stated = from_attributes(path, self.attributes, bands)
+        picture = bands <= PICTURE_BANDS and self.dtype == np.uint8 and not stated["gains"]
         return Cube(
             files=tuple(files),
             name=path.stem.removesuffix(".ome"),
             shape=(bands, sides[0], sides[1]),
             dtype=self.dtype,
-            read=lambda: np.moveaxis(self.values(), axis, 0),
+            read=partial(self.values, axis),
             wavelengths=wavelengths,
-            scale=255 if bands <= PICTURE_BANDS and self.dtype == np.uint8 else None,
+            scale=stated["scale"] or (255 if picture else None),
+            gains=stated["gains"],
+            ignore_value=as_stored(stated["ignore_value"], self.dtype),
+            exposure=stated["exposure"],
+            skipped=self.skipped,
+            simulated=self.simulated,
             pixel_size=self.pixel_size,
         )
 

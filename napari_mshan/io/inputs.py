@@ -44,6 +44,9 @@ def slide_inputs(slide: Slide) -> Inputs:
         ),
         "scale": _digest([(field.scale, field.ignore_value) for field in fields]),
         "pixel size": str(slide.pixel_size),
+        "gains": _digest(
+            [c and (c.gains, c.exposure) for f in fields for c in (f, f.white, f.dark)]
+        ),
     }
 
 
@@ -112,7 +115,8 @@ def _contents(slide: Slide) -> str:
     """A digest of every byte of the data files. Fingerprints only sample them."""
     cubes = (cube for field in slide.kinds for cube in (field, field.white, field.dark) if cube)
     checksums = []
-    for path in {cube.files[-1] for cube in cubes}:
+    sources = {file for cube in cubes for file in cube.files if file.suffix.lower() != ".hdr"}
+    for path in filter(Path.is_file, {p for s in sources for p in (s, *s.rglob("*"))}):
         checksum = 0
         with naming_errors(path), path.open("rb", buffering=0) as file:
             for block in iter(partial(file.read, 2**20), b""):

@@ -16,6 +16,7 @@ from napari_mshan.io.geojson import read_geojson
 from napari_mshan.io.labels import class_key, class_of
 from napari_mshan.io.masks import MASK_SUFFIXES, read_mask
 from napari_mshan.io.outlines import UNKNOWN, MaskPicture, Outlines, Shape
+from napari_mshan.io.scan import Scan
 from napari_mshan.io.slide import Slide
 from napari_mshan.messages import listed
 
@@ -148,9 +149,9 @@ class _Reader:
         )
 
     def _masks(self, files: Mapping[Path, Cube | None]) -> tuple[Outlines, set[int]]:
-        values: set[int] = set()
+        values, bounds = set[int](), {}
         for path, field in files.items():
-            self._check_size(path, mask := read_mask(path), field)
+            bounds[path] = self._covered(path, mask := read_mask(path), field)
             values.update(np.unique(mask).tolist())
         drawn = sorted(values - {0})
         labels = {value: self.names.get(str(value), self.label or 1) for value in drawn}
@@ -167,20 +168,28 @@ class _Reader:
         zero = self.names.get("0", UNKNOWN if marks_normal and named else 0)
         mapping = tuple(sorted((labels | {0: zero}).items()))
         masks = [
-            MaskPicture(partial(_classes, path, mapping, path.stat().st_mtime_ns), self._bounds(f))
-            for path, f in files.items()
+            MaskPicture(partial(_classes, path, mapping, path.stat().st_mtime_ns), bounds[path])
+            for path in files
         ]
         return Outlines(masks, UNKNOWN, zero == 0, list(files)), set(labels.values())
 
-    def _check_size(self, path: Path, mask: np.ndarray, field: Cube | None) -> None:
-        """A scan's mask may be reduced."""
-        shape = field.extent if field else self.slide.shape
-        zoom = max(1, max(shape) / max(mask.shape)) if self.slide.scan else 1
-        if np.abs(np.divide(shape, zoom) - mask.shape).max() > bool(self.slide.scan):
-            raise InputError(
-                f"{path}: the mask is {mask.shape[1]} by {mask.shape[0]} pixels, and its "
-                f"{'field' if field else 'slide'} is {shape[1]} by {shape[0]}"
-            )
+    def _covered(
+        self, path: Path, mask: np.ndarray, field: Cube | None
+    ) -> tuple[int, int, int, int]:
+        """A scan's mask may be reduced, and QuPath's covers only the scan's bounds."""
+        boxes, scan = [self._bounds(field)], self.slide.scan
+        if isinstance(scan, Scan):
+            top, left, height, width = scan.bounds
+            boxes.insert(0, (left, top, left + width, top + height))
+        for left, top, right, bottom in boxes:
+            shape = (bottom - top, right - left)
+            zoom = max(1, max(shape) / max(mask.shape)) if scan else 1
+            if np.abs(np.divide(shape, zoom) - mask.shape).max() <= bool(scan):
+                return left, top, right, bottom
+        raise InputError(
+            f"{path}: the mask is {mask.shape[1]} by {mask.shape[0]} pixels, and its "
+            f"{'field' if field else 'slide'} is {shape[1]} by {shape[0]}"
+        )
 
     def _bounds(self, field: Cube | None) -> tuple[int, int, int, int]:
         """The left, top, right and bottom of a field, or of the whole slide."""

@@ -9,7 +9,7 @@ import numpy as np
 from napari_mshan.errors import InputError, MissingOption
 from napari_mshan.io.contents import cubes_among
 from napari_mshan.io.cube import Cube
-from napari_mshan.io.formats import PICTURES
+from napari_mshan.io.formats import PICTURES, is_file
 from napari_mshan.io.read_options import ReadOptions
 from napari_mshan.io.roles import is_reference, role_of, words_of
 
@@ -36,6 +36,10 @@ class References:
             return field  # already transmittance: references of counts were applied before
         for reference in filter(None, (white, dark)):
             _check_fit(reference, field)
+        if _is_radiance(field):
+            field = replace(field, exposure=None)
+        elif white and not field.gains:
+            _check_exposures(white, field)
         return replace(field, white=white, dark=dark)
 
     def _find(self, field: Cube, role: str, look_above: bool) -> Cube | None:
@@ -65,20 +69,36 @@ class References:
     def _in(self, folder: Path, role: str) -> list[Cube]:
         if (folder, role) not in self._found:
             named = (file for file in sorted(folder.glob("[!.]*")) if role_of(file.name) == role)
-            files = [
-                file for file in named if file.is_file() and file.suffix.lower() not in PICTURES
-            ]
+            files = [file for file in named if is_file(file)]
             taken = {field.path.absolute() for field in self._fields}
             self._found[folder, role] = [
                 cube
                 for cube in cubes_among(files, self._reading)[0].values()
-                if cube.path not in taken and is_reference(cube, role, self._fields)
+                if cube.path not in taken
+                and (cube.path.suffix.lower() not in PICTURES or cube.files[1:])
+                and is_reference(cube, role, self._fields)
             ]
         return self._found[folder, role]
 
 
 def _is_radiance(cube: Cube) -> bool:
     return cube.path.name.lower().partition(".cube")[0].removesuffix(".hdr").endswith("_rad")
+
+
+def _check_exposures(white: Cube, field: Cube) -> None:
+    ours, theirs = field.exposure, white.exposure
+    if not (ours and theirs):
+        return
+    if ours.gain and theirs.gain and ours.gain != theirs.gain:
+        raise InputError(
+            f"{white.path}: its camera gain is {theirs.gain}, and that of {field.path.name} is "
+            f"{ours.gain}; take the reference at the field's gain"
+        )
+    if ours.unit != theirs.unit and ours.time != theirs.time:
+        raise InputError(
+            f"{white.path}: its exposure and that of {field.path.name} differ, and their units are "
+            "not clear; state both with one key, or with a unit"
+        )
 
 
 def _check_fit(reference: Cube, field: Cube) -> None:

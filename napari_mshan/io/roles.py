@@ -35,7 +35,7 @@ def words_of(name: str) -> list[str]:
 
 def role_of(name: str) -> str | None:
     """'white' or 'dark', if the name says 'ref' too or has no other words; else None."""
-    words = [w for w in words_of(name.split(".")[0]) if not w.isdigit() and w != "rad"]
+    words = [w for w in words_of(name.split(".")[0]) if not w.isdigit() and w not in ("rad", "nm")]
     role = "(white|blank|dark)"
     pattern = f"{role}(glass|current|frame)?|.*?{role}ref.*|ref[a-z]*?{role}"
     match = re.fullmatch(pattern, "".join(words))
@@ -82,7 +82,7 @@ def is_reference(cube: Cube, role: str, fields: Sequence[Cube]) -> bool:
 
 def is_derived(cube: Cube, kind: str, fields: Sequence[Cube]) -> bool:
     """Whether a cube named as a mask or a preview is one, and not one more of the `fields`."""
-    if kind == "mask" and _is_flat(cube):
+    if kind == "mask" and is_flat(cube):
         return True
     sizes = {field.shape for field in fields if field.shape[0] == cube.shape[0]}
     if not fields or cube.shape in sizes:
@@ -98,7 +98,7 @@ def is_derived(cube: Cube, kind: str, fields: Sequence[Cube]) -> bool:
     )
 
 
-def _is_flat(cube: Cube) -> bool:
+def is_flat(cube: Cube) -> bool:
     """A label map is constant in patches, which no measurement is."""
     rows = cube.data[cube.shape[0] // 2, cube.lattice(rows=32)[0]]
     return bool(rows.shape[1] > 1 and (rows[:, 1:] == rows[:, :-1]).mean() > FLAT_SHARE)

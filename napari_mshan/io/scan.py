@@ -1,9 +1,9 @@
-"""A whole-slide scan's pixels, through OpenSlide. Its label and macro pictures are never read."""
+"""A whole-slide scan's pixels, at any place and scale."""
 
 import hashlib
 import math
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
@@ -11,13 +11,8 @@ from typing import Any
 import numpy as np
 
 from napari_mshan.errors import InputError, MissingOption
+from napari_mshan.io.pyramid import Pyramid
 
-SCAN_SUFFIXES = (".svs", ".ndpi", ".mrxs", ".scn", ".bif", ".vms", ".vmu", ".svslide")
-SHARED_SUFFIXES = (".czi", ".dcm")
-"""Formats that more often hold something else."""
-TIFF_SUFFIXES = (".tif", ".tiff")
-PLAUSIBLE_PIXEL_SIZES = (0.02, 20.0)
-"""Micrometres. A TIFF's default of 72 or 300 dots an inch lies far outside."""
 OVERVIEW_MICROMETRES, OVERVIEW_PIXELS = 16, 50_000_000
 COARSEST_LEVEL_PIXELS = 1_000_000_000
 READ_SIDE = 2048
@@ -25,26 +20,6 @@ READ_SIDE = 2048
 
 class NoPixelSize(MissingOption):
     """A scan cannot be cut into tiles until the user gives its pixel size."""
-
-
-def is_scan(path: Path) -> bool:
-    """A scanner's own format, or a colour TIFF in tiles that is more than a patch."""
-    if path.suffix.lower() in TIFF_SUFFIXES and path.is_file():
-        import tifffile
-
-        with suppress(Exception), tifffile.TiffFile(path) as file:  # the cube reader says why not
-            page = file.pages.first
-            colour = (
-                page.photometric in (tifffile.PHOTOMETRIC.RGB, tifffile.PHOTOMETRIC.YCBCR)
-                and page.samplesperpixel <= 4
-            )
-            large = len(file.pages) > 1 or max(page.imagelength, page.imagewidth) > 512
-            return bool(page.is_tiled and colour and page.dtype == np.uint8 and large)
-    if path.suffix.lower() in SHARED_SUFFIXES and path.is_file():
-        import openslide
-
-        return openslide.OpenSlide.detect_format(path) is not None
-    return path.suffix.lower() in SCAN_SUFFIXES and path.is_file()
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,22 +32,17 @@ class Scan:
     """Micrometres."""
     levels: tuple[float, ...]
     """How many of the finest level's pixels each level's spans."""
+    bounds: tuple[int, int, int, int]
+    """The top, left, height and width of what was scanned. QuPath shows only that."""
     version: int
+    reader: Callable[[Path], Pyramid] = field(repr=False)
 
     @classmethod
-    def open(cls, path: Path, pixel_size: float | None = None) -> Scan:
-        import openslide
-
+    def open(cls, path: Path, reader: Callable[[Path], Pyramid], pixel_size: float | None) -> Scan:
         path, version = path.absolute(), path.stat().st_mtime_ns
-        try:
-            file = _handle(path, version)
-        except openslide.OpenSlideError as error:
-            raise InputError(
-                f"{path}: not a readable scan; it may be damaged or cut short ({error})"
-            ) from error
-        _check_whole(path)
-        size = pixel_size or _stated_pixel_size(path, file.properties)
-        scan = cls(path, file.dimensions[::-1], size, file.level_downsamples, version)
+        shape, levels, stated, bounds = _pyramid(reader, path, version).layout
+        size = pixel_size or _square(path, stated)
+        scan = cls(path, shape, size, levels, bounds or (0, 0, *shape), version, reader)
         pixels = math.prod(scan.shape)
         if pixels / scan.overview_step**2 > OVERVIEW_PIXELS:
             raise InputError(f"{path}: at {size:g} µm a pixel it is past the limit of 100 cm²")
@@ -112,48 +82,27 @@ class Scan:
 
     def _read(self, place: tuple[int, int], level: int, step: float, size: tuple[int, int]) -> Any:
         """Unlike the rest, in the (x, y) order of OpenSlide and Pillow."""
-        import openslide
         from PIL import Image
 
         width, height = (side * step / self.levels[level] for side in size)
-        try:
-            read = _handle(self.path, self.version).read_region(
-                place, level, (math.ceil(width), math.ceil(height))
-            )
-        except openslide.OpenSlideError as error:
-            _handle.cache_clear()  # after one error, a handle fails at everything
-            raise InputError(f"{self.path}: the scan is damaged ({error})") from error
-        opaque = Image.new("RGB", read.size, "white")
-        opaque.paste(read, mask=read)
+        pyramid = _pyramid(self.reader, self.path, self.version)
+        opaque = pyramid.read(place, level, (math.ceil(width), math.ceil(height)))
         kernel = Image.Resampling.BOX if width >= 1.9 * size[0] else Image.Resampling.BICUBIC
         return opaque.resize(size, kernel, (0, 0, width, height))
 
 
 @lru_cache(maxsize=4)
-def _handle(path: Path, version: int) -> Any:
-    import openslide
-
-    return openslide.OpenSlide(path)
+def _pyramid(reader: Callable[[Path], Pyramid], path: Path, version: int) -> Pyramid:
+    return reader(path)
 
 
-def _stated_pixel_size(path: Path, properties: Any) -> float:
-    across, down = (float(properties.get(f"openslide.mpp-{axis}", 0)) for axis in "xy")
-    if not PLAUSIBLE_PIXEL_SIZES[0] < across < PLAUSIBLE_PIXEL_SIZES[1]:
+def _square(path: Path, stated: tuple[float, float] | None) -> float:
+    if not stated:
         raise NoPixelSize(
             f"{path}: the scan states no resolution. Give its pixel size in micrometres: about 0.5 "
             "at 20× and 0.25 at 40×"
         )
-    if not math.isclose(across, down or across, rel_tol=0.05):
+    across, down = stated
+    if not math.isclose(across, down, rel_tol=0.05):
         raise InputError(f"{path}: its pixels are {across:g} by {down:g} µm, and must be square")
     return across
-
-
-def _check_whole(path: Path) -> None:
-    """OpenSlide notices a TIFF's missing end only on reading a tile there."""
-    import tifffile
-
-    if path.suffix.lower() in (".svs", *TIFF_SUFFIXES):
-        with tifffile.TiffFile(path) as file:
-            ends = (np.add(page.dataoffsets, page.databytecounts).max() for page in file.pages)
-            if max(ends) > file.filehandle.size:
-                raise InputError(f"{path}: the scan is cut short")

@@ -13,18 +13,21 @@ from typing import Any
 import numpy as np
 
 from napari_mshan.errors import InputError, naming_errors
-from napari_mshan.io.bag import BAG_SUFFIXES, BagTiles, FeatureBag
-from napari_mshan.io.contents import files_under
+from napari_mshan.io.bag import BAG_SUFFIXES, BagTiles, FeatureBag, is_meant_as_bag
+from napari_mshan.io.band_files import band_stacks
+from napari_mshan.io.contents import entries, files_under, series_in
 from napari_mshan.io.cube import Cube, Modality
+from napari_mshan.io.envi import Folder
 from napari_mshan.io.folders import Contents, find_fields
-from napari_mshan.io.formats import read_cube, whole_slide
+from napari_mshan.io.formats import is_file, read_cube, scan_format, whole_slide
 from napari_mshan.io.hashing import FieldHashes, hash_fields
 from napari_mshan.io.landmarks import LANDMARK, find_landmarks
 from napari_mshan.io.read_options import ReadOptions, Wavelengths, positive
 from napari_mshan.io.references import References
 from napari_mshan.io.roles import is_reference, role_of
-from napari_mshan.io.scan import Scan, is_scan
+from napari_mshan.io.scan import Scan
 from napari_mshan.io.tiles import RESOLUTION, ScanTiles
+from napari_mshan.io.unread_formats import not_read
 from napari_mshan.messages import listed
 
 SAME_MAGNIFICATION = 0.15
@@ -52,7 +55,15 @@ class Slide:
         names = defaultdict(list)
         for name, reason in self.left_out.items():
             names[reason].append(name)
-        return [f"Left out ({reason}): {listed(files, 10)}." for reason, files in names.items()]
+        notes = [f"Left out ({reason}): {listed(files, 10)}." for reason, files in names.items()]
+        if isinstance(self.fields, ScanTiles) and (pale := self.fields.pale):
+            notes.append(f"Left out (too pale to tell from glass, as fat is): {pale:,} tiles.")
+        return notes
+
+    @property
+    def crop(self) -> tuple[int, int]:
+        """(y, x) of QuPath's origin, which is the corner of a scan's stated bounds."""
+        return self.scan.bounds[:2] if isinstance(self.scan, Scan) else (0, 0)
 
     @property
     def scan(self) -> Scan | FeatureBag | None:
@@ -150,30 +161,52 @@ def open_slide(
     size = None if pixel_size is None else positive(pixel_size, "pixel size", path)
     given = {"pixel_size": pixel_size, "white": white, "dark": dark} | vars(read_options)
     with naming_errors(path):
-        if is_scan(path):
-            scan = Scan.open(path, size)
+        source = series_in(path) or path
+        if kind := scan_format(source, alone=True):
+            scan = Scan.open(source, kind.open, size)
             tiles = ScanTiles.find(scan, positive(resolution, "resolution", path))
-            slide = Slide(path, path.stem, tiles, scan.pixel_size)
-        elif path.suffix.lower() in BAG_SUFFIXES and path.is_file():
+            slide = Slide(path, _name(path), tiles, scan.pixel_size)
+        elif path.suffix.lower() in BAG_SUFFIXES and path.is_file() and is_meant_as_bag(path):
             bag = FeatureBag.open(path, size)
             slide = Slide(path, path.stem, BagTiles.of(bag), bag.pixel_size)
         else:
-            chosen = [
-                read_cube(Path(f).expanduser(), read_options) if f else None for f in (white, dark)
-            ]
+            chosen = [_one_cube(Path(f), read_options) if f else None for f in (white, dark)]
             slide = _open_cubes(path, size, read_options, *chosen)
         options = {key: value for key, value in given.items() if value is not None}
         return replace(slide, options=options, versions=file_versions(slide))
+
+
+def open_cube(
+    path: str | PathLike[str],
+    *,
+    band_axis: int | str | None = None,
+    wavelengths: Wavelengths | None = None,
+    scale: float | None = None,
+) -> Cube:
+    """Open one cube without reading its values. `ReadOptions` describes the options."""
+    return _one_cube(Path(path), ReadOptions(band_axis, wavelengths, scale))
+
+
+def _one_cube(path: Path, read_options: ReadOptions) -> Cube:
+    """A file, or a folder of band files."""
+    with naming_errors(path := path.expanduser()):
+        files = entries(path) if path.is_dir() and not is_file(path) else []
+        stacks = band_stacks(files, Folder(files), read_options)
+    return stacks[0] if len(stacks) == 1 else read_cube(path, read_options)
 
 
 def file_versions(slide: Slide) -> tuple[tuple[int, int, int], ...]:
     return tuple((s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(Path.stat, slide.files))
 
 
+def _name(path: Path) -> str:
+    return path.stem.removesuffix(".ome") if is_file(path) else path.resolve().name
+
+
 def _open_cubes(
     path: Path, size: float | None, read_options: ReadOptions, white: Cube | None, dark: Cube | None
 ) -> Slide:
-    if path.is_dir():
+    if is_folder := path.is_dir() and not is_file(path):
         chosen = [cube.path.resolve() for cube in (white, dark) if cube]
         fields, unused, left_out = find_fields(path, read_options, chosen)
     else:
@@ -181,12 +214,14 @@ def _open_cubes(
     if not fields and (scans := [file for file in files_under(path) if whole_slide(file)]):
         kind = whole_slide(scans[0]).removeprefix("a ")
         raise InputError(f"{path}: each {kind} is a slide; open one, such as {scans[0].name}")
+    if not fields and (unread := next(filter(not_read, left_out), None)):
+        raise InputError(f"{unread}: {not_read(unread)}")
     if not fields:
         names = listed([file.name for file in (*unused, *left_out)])
         raise InputError(
             f"{path}: no fields were found in this folder" + f", only {names}" * bool(names)
         )
-    role = None if path.is_dir() else role_of(path.name)
+    role = None if is_folder else role_of(path.name)
     if not (role and is_reference(fields[0], role, [])):  # a reference is viewed as it is
         references = References(fields, white, dark, read_options)
         fields = [
@@ -201,7 +236,7 @@ def _open_cubes(
         }
     return Slide(
         path,
-        path.resolve().name if path.is_dir() else fields[0].name,
+        path.resolve().name if is_folder else fields[0].name,
         _laid_out(fields),
         size or _common_pixel_size(fields),
         {file.relative_to(path).as_posix(): reason for file, reason in left_out.items()},

@@ -10,13 +10,12 @@ import numpy as np
 from napari_mshan.errors import InputError
 from napari_mshan.io.cube import Cube
 from napari_mshan.io.scan import Scan
+from napari_mshan.io.tissue import BLACK, FAINT, PALE, WHITE, glass_colour, holes, stained
 
 TILE, RESOLUTION = 224, 0.5
 """Pixels a side, and the default micrometres a pixel: a 20× objective's."""
 MAX_TILES = 500_000
-TISSUE_SHARE, BLACK, WHITE = 0.2, 90, 253
-STAIN_DENSITY, STAIN_HUE = 0.07, 0.035
-"""Tissue absorbs this much more than glass in one colour, and this much less in another."""
+TISSUE_SHARE, PALE_SHARE = 0.2, 0.6
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,16 +31,24 @@ class ScanTiles(Sequence[Cube]):
     """(tile, 2): each one's row and column, among tiles that start at the scan's corner."""
     lost: frozenset[tuple[int, int]] = frozenset()
     """The places at which pure white is missing data."""
+    pale: int = 0
+    """How many tiles were left out that differ faintly from the glass."""
 
     @classmethod
     def find(cls, scan: Scan, resolution: float) -> ScanTiles:
-        from scipy.ndimage import binary_dilation
+        from scipy.ndimage import binary_dilation, uniform_filter
 
         span = max(1, round(TILE * resolution / scan.pixel_size))
         if math.prod(scan.shape) / span**2 > 20 * MAX_TILES:
             raise InputError(f"{scan.path}: at {resolution:g} µm a pixel it has too many tiles")
-        tissue, black = stained(scan.overview), scan.overview.max(axis=2) < BLACK
-        kept = _shares(tissue, scan, span) >= TISSUE_SHARE
+        glass, smooth = glass_colour(scan.overview), uniform_filter(scan.overview, (3, 3, 1))
+        tissue, black = stained(scan.overview, glass), scan.overview.max(axis=2) < BLACK
+        # Fat and pale tissue show only on average, and so must fill most of a tile.
+        pale, faint = (
+            _shares(stained(smooth, glass, limits), scan, span) >= PALE_SHARE
+            for limits in (PALE, FAINT)
+        )
+        kept = pale | (_shares(tissue, scan, span) >= TISSUE_SHARE)
         if black.any():  # ink that touches the tissue may lie on more of it
             either = _shares(tissue | black, scan, span) >= TISSUE_SHARE
             kept |= either & binary_dilation(kept, np.ones((3, 3), bool))
@@ -59,6 +66,7 @@ class ScanTiles(Sequence[Cube]):
             span,
             places.astype(np.int32),
             frozenset((y, x) for y, x in np.argwhere(lost).tolist()),
+            int((faint & ~kept & ~lost).sum()),
         )
 
     def coarsened(self, resolution: float) -> ScanTiles:
@@ -102,42 +110,6 @@ class ScanTiles(Sequence[Cube]):
             origin=(top, left),
             zoom=zoom,
         )
-
-
-def stained(picture: np.ndarray) -> np.ndarray:
-    """Which pixels of (y, x, 3) have colour. Glass, shadows and black ink have none."""
-    sample = picture[::4, ::4].reshape(-1, 3)
-    darkest, lightest = sample.min(axis=1), sample.max(axis=1)
-    # Pure white is the padding around what was scanned.
-    pale = sample[(darkest > 190) & (darkest < 255) & (lightest - darkest < 25)]
-    glass = np.quantile(pale, 0.75, axis=0) if len(pale) else np.full(3, 245.0)
-    tables = np.log((glass[:, None] + 16) / (np.arange(256) + 16), dtype=np.float32)
-    red, green, blue = (table[picture[..., colour]] for colour, table in enumerate(tables))
-    most, least = np.maximum(np.maximum(red, green), blue), np.minimum(np.minimum(red, green), blue)
-    return (
-        (most > STAIN_DENSITY)
-        & (most - least > STAIN_HUE * np.maximum(1, 2 * most))
-        & (least < 1.7)
-    )
-
-
-def holes(picture: np.ndarray, tissue: np.ndarray, side: float) -> np.ndarray:
-    """Where a scan lost part of its tissue: pure white, which touches tissue and is no padding.
-
-    A hole has at least half the area of a tile, which is `side` pixels wide. Where the glass around
-    the tissue is itself pure white, a hole is just as likely a lumen, and none is found.
-    """
-    from scipy import ndimage
-
-    white = picture.min(axis=2) >= WHITE
-    if not white.any():
-        return white
-    beside = ndimage.maximum_filter(tissue, 5) & ~tissue
-    regions, count = ndimage.label(white)
-    chosen = np.bincount(regions[white], minlength=count + 1) >= side**2 / 2
-    chosen &= np.bincount(regions[beside], minlength=count + 1) > 0
-    chosen[np.r_[regions[0], regions[-1], regions[:, 0], regions[:, -1]]] = False
-    return chosen[regions] & (2 * (beside & white).sum() < (beside & ~white).sum())
 
 
 def _shares(tissue: np.ndarray, scan: Scan, span: int) -> np.ndarray:

@@ -5,6 +5,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -26,10 +27,25 @@ def check_unpacked_size(path: Path, size: int) -> None:
         )
 
 
+def remembered(path: Path, make: Callable[[], Any], variant: int) -> Any:
+    """A chunked array, which counts as one of the temporary files."""
+    key = _key(path, variant)
+    with _LOCK:
+        kept = _KEPT[False]
+        kept[key] = kept.pop(key) if key in kept else make()
+        while len(kept) > FILES:
+            kept.popitem(last=False)
+        return kept[key]
+
+
+def _key(path: Path, variant: int) -> tuple:
+    status = path.stat()
+    return path, variant, status.st_mtime_ns, status.st_ctime_ns, status.st_size
+
+
 def unpacked(path: Path, decode: Callable[[], np.ndarray], variant: int = 0) -> np.ndarray:
     """`decode()`, read-only, remembered until the file changes."""
-    status = path.stat()
-    key = (path, variant, status.st_mtime_ns, status.st_ctime_ns, status.st_size)
+    key = _key(path, variant)
     with _LOCK:
         for kept in _KEPT.values():
             if key in kept:

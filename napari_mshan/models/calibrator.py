@@ -12,6 +12,8 @@ CLOSE = (0.4, 0.6)
 """A slide whose probability of not being normal lies in this range is always a close case."""
 GUMBEL_SCALE = 6**0.5 / np.pi
 """Over the standard deviation."""
+MOST_SHARE = 0.9
+"""Of the way to the held-out positives' scores, the threshold never rises further."""
 FADE = 1.0
 """Log-odds this far above a raised threshold are no longer discounted."""
 
@@ -51,14 +53,16 @@ class Calibrator(BaseModel, frozen=True):
         """How far chance alone would take a large normal slide past the positive threshold.
 
         A slide's score is that of its worst part, so it follows a Gumbel distribution, which rises
-        by its scale with each e-fold of area. But rare structures lie outside that distribution,
-        so a slide as large as all the held-out normal tissue together gets the most allowance.
+        by its scale with each e-fold of area. But rare structures lie outside that distribution.
+        The slide's share of all the normal tissue is the chance that its worst part is a new one,
+        and that share of the way to the positives' scores is allowed too.
         """
         if not self.area or area <= self.area:
             return 0.0
         growth = GUMBEL_SCALE * self.normal_deviation * np.log(area / self.area)
         room = logit(self.positive_from) - (self.normal_mean + 4 * self.normal_deviation)
-        unseen = self.most_allowance * (area - self.area) / max(self.total_area, self.area)
+        share = (area - self.area) / (area + self.total_area)
+        unseen = share * self.most_allowance / MOST_SHARE
         return float(np.clip(max(growth - max(0, room), unseen), 0, self.most_allowance))
 
     def call(self, probabilities: np.ndarray) -> int | None:
@@ -103,7 +107,7 @@ class Calibrator(BaseModel, frozen=True):
                 total_area=areas[labels == 0].sum(),
                 normal_mean=normal.mean(),
                 normal_deviation=normal.std(),
-                most_allowance=0.9 * np.quantile(spare, 0.1),
+                most_allowance=MOST_SHARE * np.quantile(spare, 0.1),
             )
         probabilities = 1 - fitted.probabilities(logits[labels > 0])[:, 0]
         _, owner, slides = np.unique(

@@ -41,7 +41,14 @@ class FieldBatch:
     @staticmethod
     def kind(field: Cube) -> Hashable:
         calibration = (field.unit, field.ignore_value, field.white, field.dark)
-        return field.shape, field.dtype, bands_key(field), calibration
+        return (
+            field.shape,
+            field.dtype,
+            bands_key(field),
+            calibration,
+            field.gains,
+            field.white and field.exposure,
+        )
 
     @cached_property
     def data(self) -> np.ndarray:

@@ -85,12 +85,12 @@ def _regions(slide: Slide, signoffs: Sequence[SignOff]) -> bytes | None:
     return regions_by_field(slide, polygons, last.decision, REGION_COLOUR)
 
 
-def geojson(result: Result) -> dict[str, Any]:
-    """Points are (x, y) in the mosaic's or the scan's pixels, from its corner, as in QuPath."""
+def geojson(result: Result, threshold: float = 0) -> dict[str, Any]:
+    """Points are (x, y) in the mosaic's or the scan's pixels, from its `crop`, as in QuPath."""
     features, notes = [], result.notes
-    for number, spot in enumerate(result.hotspots(), 1):
+    for number, spot in enumerate(result.hotspots(threshold), 1):
         field = result.slide.fields[spot.field]
-        rings = [ring[:, ::-1].round(2).tolist() for ring in spot.outline]
+        rings = [(ring - result.slide.crop)[:, ::-1].round(2).tolist() for ring in spot.outline]
         properties = {
             "objectType": "annotation",
             "name": f"Hotspot {number} in {field.name}"

@@ -11,9 +11,9 @@ from typing import Any
 from napari_mshan.errors import InputError, naming_errors
 from napari_mshan.io.cohort import read_cohort
 from napari_mshan.io.columns import OPENING
-from napari_mshan.io.contents import entries
+from napari_mshan.io.contents import entries, is_folder_of_parts
 from napari_mshan.io.discovery import find_slides
-from napari_mshan.io.formats import is_ours
+from napari_mshan.io.formats import is_file, is_ours
 from napari_mshan.io.labels import same_finding
 from napari_mshan.io.slide import Slide, open_slide
 from napari_mshan.io.tables import write_table
@@ -70,17 +70,22 @@ def add_slides(store: Store, source: Path) -> list[str]:
     """List a folder of slides, one slide, or a table's. Return what was left out or is amiss."""
     if source.suffix.lower() in TABLES and source.is_file():
         table = read_cohort(source, required=("slide",))
-        rows = [row for row in table.rows if row.slide]
-        store.add(
-            [
-                WorklistEntry(str(table.locate(r.slide).resolve()), r.patient, table.options(r))
-                for r in rows
-            ],
-            complete=True,
-        )
-        return [*table.problems, *table.notes]
+        listed, problems = [], list(table.problems)
+        for row in (row for row in table.rows if row.slide):
+            try:
+                path = table.slide_path(row).resolve()
+            except InputError as error:
+                problems.append(f"row {row.line}: {error}")
+            else:
+                listed.append(WorklistEntry(str(path), row.patient, table.options(row)))
+        store.add(listed, complete=True)
+        return [*problems, *table.notes]
     with naming_errors(source):
-        if source.is_file() or any(child.is_file() and is_ours(child) for child in entries(source)):
+        if (
+            is_file(source)
+            or is_folder_of_parts(source)
+            or any(is_file(child) and is_ours(child) for child in entries(source))
+        ):
             store.add([WorklistEntry(str(source.resolve()))])
             return []
     discovery = find_slides(source, unclear="slides")

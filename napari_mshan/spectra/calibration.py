@@ -22,9 +22,26 @@ def describe_calibration(cube: Cube) -> str:
         for role, reference in (("white", cube.white), ("dark", cube.dark))
         if reference
     ]
+    stated = ["the stated gains and offsets"] * bool(cube.gains)
+    if (ratio := exposure_ratio(cube)) != 1:
+        stated.append(f"an exposure {ratio:g} times the white's")
+    if cube.ignore_value is not None:
+        stated.append(f"{cube.ignore_value:g} as missing")
+    after = f", with {' and '.join(stated)}" * bool(stated)
     if quantity(cube) == "counts":
-        return "raw counts, with no white reference" + "".join(f", less {a}" for a in applied)
-    return f"transmittance, from {' and '.join(applied)}" if applied else "transmittance, as stored"
+        return (
+            "raw counts, with no white reference" + "".join(f", less {a}" for a in applied) + after
+        )
+    source = f"from {' and '.join(applied)}" if applied else "as stored"
+    return f"transmittance, {source}{after}"
+
+
+def exposure_ratio(cube: Cube) -> float:
+    """How much longer than its white a cube of raw counts was exposed."""
+    white = cube.white
+    if not (white and white.exposure and cube.exposure) or cube.gains or cube.unit:
+        return 1
+    return cube.exposure.time / white.exposure.time
 
 
 def gain_and_offset(
@@ -41,15 +58,25 @@ def gain_and_offset(
             values = _stored(reference, bands, rows, columns)
         else:
             values = _mean_line(reference)[bands, :, columns]
+        if reference.gains:
+            slope, intercept = reference.gains.of(bands)
+            values = values * slope + intercept
         return (
             values / np.float32(reference.unit * stored) if reference.unit and cube.unit else values
         )
 
+    gain: np.ndarray | float = stored
     offset = level(cube.dark) if cube.dark else None
-    if not cube.white:
-        return stored, offset
-    span = level(cube.white) if offset is None else level(cube.white) - offset
-    return np.divide(1, span, out=np.full_like(span, np.nan), where=span > 0), offset
+    if cube.white:
+        span = level(cube.white) if offset is None else level(cube.white) - offset
+        gain = np.divide(
+            1 / exposure_ratio(cube), span, out=np.full_like(span, np.nan), where=span > 0
+        )
+    if not cube.gains:
+        return gain, offset
+    slope, intercept = cube.gains.of(bands)
+    slope = np.where(slope == 0, np.float32("nan"), slope)
+    return gain * slope, (-intercept if offset is None else offset - intercept) / slope
 
 
 def calibrated(

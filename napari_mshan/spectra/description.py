@@ -27,8 +27,12 @@ def describe(slide: Slide) -> list[str]:
             f"A colour scan of {scan.shape[0]}×{scan.shape[1]} pixels, in {levels}",
             f"{len(fields):,} tile{'s' * (len(fields) > 1)} of tissue: {TILE}×{TILE} pixels of "
             f"{slide.resolution:g} µm",
+            *["Outlines count from its bounds, at x={1}, y={0}".format(*slide.crop)]
+            * any(slide.crop),
+            *slide.notes,
             size,
         ]
+    skipped = [name for field in fields for name in field.skipped]
     sizes = _distinct(f"{f.shape[1]}×{f.shape[2]} pixels of {f.dtype.name}" for f in fields)
     return [
         slide.name + " (simulated)" * slide.simulated,
@@ -36,6 +40,7 @@ def describe(slide: Slide) -> list[str]:
         _distinct(map(_bands, fields)),
         f"Values: {_distinct(map(describe_calibration, fields))}",
         *slide.notes,
+        *[f"Skipped inside its files: {_distinct(skipped)}"] * bool(skipped),
         size,
     ]
 

@@ -11,6 +11,7 @@ from PIL import Image
 from napari_mshan.io.annotation import Plane
 from napari_mshan.io.geojson import traced
 from napari_mshan.io.outputs import slide_folder, write_outputs
+from napari_mshan.io.slide import Slide
 from napari_mshan.io.tables import table_bytes
 from napari_mshan.teaching.strokes import colour_of
 
@@ -23,15 +24,17 @@ def export_map(out: Path, label_map: LabelMap) -> Path:
     folder, unit = slide_folder(label_map.slide), "um2" if label_map.slide.pixel_size else "pixels"
     contents = {
         "labels.png": _picture(label_map.picture()),
-        "classes.geojson": outlines(label_map.planes(), label_map.classes),
+        "classes.geojson": outlines(label_map.slide, label_map.planes(), label_map.classes),
         "classes.csv": table_bytes(("label", "class", f"area_{unit}", "share"), label_map.table()),
     }
     write_outputs(out, {f"{folder}/{name}": content for name, content in contents.items()})
     return out / folder
 
 
-def outlines(planes: Iterable[Plane], classes: Mapping[int, str]) -> bytes:
-    return traced(planes, {label: (name, colour_of(label)) for label, name in classes.items()})
+def outlines(slide: Slide, planes: Iterable[Plane], classes: Mapping[int, str]) -> bytes:
+    return traced(
+        slide, planes, {label: (name, colour_of(label)) for label, name in classes.items()}
+    )
 
 
 def _picture(labels: np.ndarray) -> bytes:

@@ -55,7 +55,13 @@ def _without_disease(field: Cube, outlines: Outlines) -> Cube:
         return mirrored
     scale = 1 if quantity(field) == "transmittance" else None
     return replace(
-        mirrored, dtype=np.dtype("f4"), scale=scale, ignore_value=None, white=None, dark=None
+        mirrored,
+        dtype=np.dtype("f4"),
+        scale=scale,
+        ignore_value=None,
+        white=None,
+        dark=None,
+        gains=None,
     )
 
 

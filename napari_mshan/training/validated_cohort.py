@@ -157,7 +157,7 @@ def prepare(table: StrPath, settings: Settings, progress: Progress = silent) -> 
         raise cohort.refusal(problems + faults)
     slides, sources = list(opened.values()), list(range(len(opened)))
     outlined = {index: outlines[row] for index, row in enumerate(opened) if row in outlines}
-    for index in with_progress(list(outlined), "Reading outlines", progress):
+    for index in with_progress(list(outlined), "Reading outlines", progress) if outlined else ():
         diseased = cohort.rows[index].label != classes[0] and cohort.rows[index].split != "test"
         if derived := diseased and counterexample(slides[index], outlined[index]):
             slides.append(derived)

@@ -53,8 +53,10 @@ class HotspotSelection:
         self.spots, self.total = hotspots[:MOST_SHOWN], len(hotspots)
         rings = [ring for spot in self.spots for ring in spot.outline]
         outlines = layers.outline_layer(display, rings)
+        outlines[1]["metadata"] |= (source := {"result": result, "threshold": logit(percent / 100)})
         if existing := self.layer_manager.layers(layers.OUTLINES):
             existing[0].data = outlines[0]
+            existing[0].metadata.update(source)
         elif rings:
             self.layer_manager.add(outlines)
         self.changed.emit()

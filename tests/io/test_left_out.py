@@ -164,8 +164,7 @@ def test_a_cube_is_not_hidden_by_an_extra_axis_or_a_preview_page(slide, nest):
     with tifffile.TiffWriter(slide / "field05.tif") as file:
         file.write(nest.data[0])
         file.write(np.array(nest.data))
-    with pytest.raises(InputError, match=r"field05\.tif: it spans several images"):
-        open_slide(slide)
+    np.testing.assert_array_equal(open_slide(slide, band_axis=0).fields[4].data, nest.data)
 
 
 def test_the_result_names_all_that_is_left_out_but_no_clutter(slide, nest, bundled):
@@ -174,12 +173,12 @@ def test_the_result_names_all_that_is_left_out_but_no_clutter(slide, nest, bundl
     add(slide / "references/white", nest, glass(nest))
     add(slide / ".field09", nest)
     Image.new("RGB", (5, 5)).save(slide / "overview.png")
-    for name in ("field05.h5", "notes.txt", "Thumbs.db", ".DS_Store", "._field01.hdr"):
+    for name in ("field05.vsi", "notes.txt", "Thumbs.db", ".DS_Store", "._field01.hdr"):
         (slide / name).write_bytes(b"\0")
     (slide / "loop").symlink_to(slide.parent)
     result = diagnose(slide, bundled)
     named = {"field01_mask.hdr", "nest_masks.npy", "references/white.hdr", ".field09.hdr"}
-    assert set(result.slide.left_out) == named | {"overview.png", "field05.h5"}
+    assert set(result.slide.left_out) == named | {"overview.png", "field05.vsi"}
     for text in (" ".join(result.notes), invoke("info", slide).stdout):
         assert all(name in text for name in result.slide.left_out)
 

@@ -114,7 +114,9 @@ def test_faults_are_refused_by_row(slide, tmp_path, content, label, message):
 
 def test_exported_strokes_and_regions_follow_a_renamed_field(slide, tmp_path):
     planes = Annotation.of(slide, strokes(slide.shape)).placed(slide)
-    (tmp_path / "s.geojson").write_bytes(strokes_as_outlines(planes, {1: "tumour", 2: "normal"}))
+    (tmp_path / "s.geojson").write_bytes(
+        strokes_as_outlines(slide, planes, {1: "tumour", 2: "normal"})
+    )
     corners = [[9.5, 39.5], [9.5, 69.5], [29.5, 69.5], [29.5, 39.5]]
     regions = [{"kind": "rectangle", "points": corners}]
     signed = SignOff("p", slide.fingerprint, "me", "tumour", regions=regions)
