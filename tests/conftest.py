@@ -129,7 +129,12 @@ def bag_run(bag_cohort):
 
 
 @pytest.fixture
-def one_fit(monkeypatch):
-    """No inner folds and no degraded slides, for tests that are about neither."""
-    monkeypatch.setattr(protocols, "ENOUGH_VALIDATION_PATIENTS", 1)
+def no_range(monkeypatch):
+    """No degraded slides, for tests that are not about the operating range."""
     monkeypatch.setattr(builder, "measure_range", lambda model, *_: model)
+
+
+@pytest.fixture
+def one_fit(monkeypatch, no_range):
+    """Nor any inner folds."""
+    monkeypatch.setattr(protocols, "ENOUGH_VALIDATION_PATIENTS", 1)

@@ -196,5 +196,11 @@ def _stacked(name: str, planes: Sequence[_Plane], read_options: ReadOptions) -> 
         files=tuple(file for array in arrays for file in (array.path, *array.files))[1:],
     )
     cube = read_options.applied(stack.cube(replace(read_options, band_axis=0)))
+    steps = np.diff([plane.number for plane in planes])
+    if cube.wavelengths is None and np.median(steps) == 1 < steps.max():
+        raise MissingOption(
+            f"{arrays[steps.argmax()].path}: the band after this one is missing; restore it, or "
+            "give the wavelengths of the others"
+        )
     named = set(words_of(name)) - BAND_WORDS
     return replace(cube, name=name if named else first.path.absolute().parent.name)

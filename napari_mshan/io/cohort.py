@@ -13,16 +13,19 @@ from napari_mshan.errors import InputError
 from napari_mshan.io.columns import OPENING, REQUIRED, find_table
 from napari_mshan.io.contents import by_identifier, may_be_slide
 from napari_mshan.io.cube import Cube
+from napari_mshan.io.formats import PICTURES, whole_slide
 from napari_mshan.io.labels import class_key, is_placeholder, split_classes
 from napari_mshan.io.patients import patient_key, placeholders
 from napari_mshan.io.scan import NoPixelSize
 from napari_mshan.io.slide import Slide, StrPath, open_slide
 from napari_mshan.io.tables import from_text
+from napari_mshan.io.tiff import TIFF_SUFFIXES
 from napari_mshan.messages import listed
 from napari_mshan.progress import Progress, with_progress
 
 SPLITS = {"train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val",
           "test": "test", "testing": "test"}  # fmt: skip
+COMPANIONS = (*TIFF_SUFFIXES, *PICTURES)
 
 
 @dataclass(frozen=True)
@@ -55,13 +58,16 @@ class Cohort:
     _listings: dict[Path, dict[str, list[Path]]] = field(default_factory=dict, compare=False)
 
     def locate(self, cell: str) -> Path:
-        path = self.path.parent / Path(cell.replace("\\", "/")).expanduser()
+        path = self._resolved(cell)
         header = path.with_name(path.name + ".hdr") if path.name else path
         return header if not path.exists() and header.exists() else path
 
+    def _resolved(self, cell: str) -> Path:
+        return self.path.parent / Path(cell.replace("\\", "/")).expanduser()
+
     def slide_path(self, row: Row) -> Path:
         """An identifier with no suffix, as in CLAM's tables, finds its one file."""
-        path = self.locate(row.slide)
+        path = self._resolved(row.slide)
         if (index := Path(f"{path}.mrxs")).is_file():  # whose data lies in a folder of its name
             return index
         if path.exists() or not path.parent.is_dir():
@@ -69,6 +75,8 @@ class Cohort:
         if path.parent not in self._listings:
             self._listings[path.parent] = by_identifier(path.parent)
         matches = [f for f in self._listings[path.parent].get(path.name, []) if may_be_slide(f)]
+        if any(file.suffix.lower() == ".hdr" for file in matches):  # with its data, or a preview
+            matches = [f for f in matches if f.suffix.lower() not in COMPANIONS or whole_slide(f)]
         if len(matches) > 1:
             names = " and ".join(file.name for file in matches)
             raise InputError(f"{path}: {names} could each be this slide; give one with its suffix")

@@ -18,7 +18,10 @@ from napari_mshan.io.structure import (
 )
 
 ROLES = {"white": "white", "blank": "white", "dark": "dark"}
-DERIVED = ("mask", "preview", "thumbnail")
+DERIVED = {
+    **dict.fromkeys(("mask", "label", "gt", "segmentation", "annotation"), "mask"),
+    **{"preview": "preview", "thumbnail": "thumbnail", "thumb": "thumbnail"},
+}
 COMPARED_FIELDS = 4
 FAINT, CLEAR = 0.15, 0.4
 """A cube's contrast, as a share of the fields'. Glass is under the first; tissue is over both."""
@@ -43,9 +46,9 @@ def role_of(name: str) -> str | None:
 
 
 def derived_kind(name: str) -> str | None:
-    """'mask', 'preview' or 'thumbnail', if the name has that word."""
+    """'mask', 'preview' or 'thumbnail', if the name has a word for it."""
     words = {word.removesuffix("s") for word in words_of(name)}
-    return next((kind for kind in DERIVED if kind in words), None)
+    return next((kind for word, kind in DERIVED.items() if word in words), None)
 
 
 def is_reference(cube: Cube, role: str, fields: Sequence[Cube]) -> bool:

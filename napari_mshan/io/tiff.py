@@ -18,13 +18,16 @@ from napari_mshan.io.cube import PICTURE_BANDS, SIMULATED
 from napari_mshan.io.headerless import HeaderlessArray
 
 TIFF_SUFFIXES = (".tif", ".tiff", ".btf", ".tf8")
+PLAIN = ("generic", "uniform")
+"""The kinds of series that no metadata describes."""
 
 
 @dataclass(frozen=True)
 class _Image:
-    """A series, or pages that were appended one at a time and so are each a series."""
+    """A whole series, or some pages that are each a band."""
 
-    indices: Sequence[int]
+    series: int
+    pages: Sequence[int]
     shape: tuple[int, ...]
     axes: str
 
@@ -32,20 +35,31 @@ class _Image:
     def spectral(self) -> bool:
         return sum(side > PICTURE_BANDS for side in self.shape) > 2
 
+    def rivals(self, other: _Image) -> bool:
+        """Whether it could as well be the cube, and is no picture or small copy of the other."""
+        if not self.spectral:
+            return not other.spectral and self.shape == other.shape
+        if len(self.shape) != len(other.shape):
+            return True
+        factors = np.sort(np.divide(other.shape, self.shape))
+        return not (factors[0] == 1 and 1.9 < factors[1] > 0.9 * factors[-1])
+
 
 def open_tiff(path: Path) -> HeaderlessArray:
     import tifffile
 
     with decoding(path, "TIFF"), tifffile.TiffFile(path) as file:
         image, *others = _images(file)
-        series, paged = file.series[image.indices[0]], len(image.indices) > 1
-        rivals = any(o.spectral or (not image.spectral and o.shape == image.shape) for o in others)
-        if rivals or series.is_multifile:
+        series, paged = file.series[image.series], bool(image.pages)
+        if series.is_multifile or any(other.rivals(image) for other in others):
             raise InputError(
                 f"{path}: it spans several images or files; save each cube to one file"
             )
-        check_whole(path, file, [file.series[index] for index in image.indices])
+        pages = [file.pages[index] for index in image.pages]
+        check_whole(path, file, [series], pages)
         wavelengths = tiff_metadata.wavelengths(file, series)
+        if wavelengths is None and (paged or series.kind in PLAIN):
+            wavelengths = tiff_metadata.page_wavelengths(pages or series)
         sizes = tiff_metadata.pixel_sizes(file, series) if image.spectral or file.is_ome else None
         axis = next((index for index, letter in enumerate(image.axes) if letter not in "YX"), 0)
         mapped = series.dataoffset is not None and not paged
@@ -60,7 +74,7 @@ def open_tiff(path: Path) -> HeaderlessArray:
             "TIFF",
             image.shape,
             series.dtype.newbyteorder(file.byteorder) if mapped else series.dtype,
-            partial(_load, path, image.indices, mapped),
+            partial(_load, path, image, mapped),
             mapped,
             # tifffile writes any bare array as pages, so its own 'Q' says nothing of the bands.
             axis if image.axes[axis] != "Q" else None,
@@ -74,18 +88,16 @@ def open_tiff(path: Path) -> HeaderlessArray:
         )
 
 
-def check_whole(path: Path, file: Any, all_series: Sequence[Any]) -> None:
+def check_whole(
+    path: Path, file: Any, all_series: Sequence[Any], pages: Sequence[Any] = ()
+) -> None:
     """A reader notices a missing end only when it gets there, and fills a missing page with 0."""
-    for series in all_series:
-        if series.dataoffset is not None:
-            end = series.dataoffset + series.nbytes
-        elif any(page is None for page in series):
-            end = math.inf
-        else:
-            end = max(np.add(page.dataoffsets, page.databytecounts).max() for page in series)
-        page = series.keyframe
-        if end > file.filehandle.size or len(page.dataoffsets) < math.prod(page.chunked):
-            raise InputError(f"{path}: the file is cut short, or its stated size is wrong")
+    ends = [s.dataoffset + s.nbytes for s in all_series if s.dataoffset is not None]
+    for page in (*pages, *(page for s in all_series if s.dataoffset is None for page in s)):
+        whole = page is not None and len(page.dataoffsets) >= math.prod(page.keyframe.chunked)
+        ends.append(np.add(page.dataoffsets, page.databytecounts).max() if whole else math.inf)
+    if max(ends) > file.filehandle.size:
+        raise InputError(f"{path}: the file is cut short, or its stated size is wrong")
     file.filehandle.seek(file.pages.next_page_offset)
     if file.filehandle.read(file.tiff.offsetsize).strip(b"\0") and not file.is_ndpi:
         raise InputError(f"{path}: the file is cut short")
@@ -93,28 +105,32 @@ def check_whole(path: Path, file: Any, all_series: Sequence[Any]) -> None:
 
 def _images(file: Any) -> list[_Image]:
     """The likeliest cube first."""
-    images, pages = [], defaultdict(list)
+    images, planes = [], defaultdict(list)
     for index, series in enumerate(file.series):
         kept = [n for n, letter in enumerate(series.axes) if series.shape[n] > 1 or letter in "YX"]
         shape, axes = tuple(series.shape[n] for n in kept), "".join(series.axes[n] for n in kept)
-        if len(shape) == 2 and not file.is_ome:
-            pages[shape, series.dtype].append(index)
+        # Pages appended one at a time are each a series. A preview may be one page of a series.
+        mixed = series.kind in PLAIN and len({p.aspage().is_reduced for p in series}) > 1
+        if (axes == "YX" and not file.is_ome) or (mixed and axes == "IYX"):
+            for page in series:
+                planes[page.shape, page.dtype, page.aspage().is_reduced].append((index, page.index))
         else:
-            images.append(_Image([index], shape, axes))
-    for (shape, _), indices in pages.items():
-        stacked = ((len(indices), *shape), "IYX") if indices[1:] else (shape, "YX")
-        images.append(_Image(indices, *stacked))
+            images.append(_Image(index, (), shape, axes))
+    for (shape, _, _), members in planes.items():
+        pages = [page for _, page in members]
+        stacked = ((len(pages), *shape), "IYX") if pages[1:] else (shape, "YX")
+        images.append(_Image(members[0][0], pages, *stacked))
     return sorted(images, key=lambda image: (not image.spectral, -math.prod(image.shape)))
 
 
-def _load(path: Path, indices: Sequence[int], mapped: bool) -> np.ndarray:
+def _load(path: Path, image: _Image, mapped: bool) -> np.ndarray:
     import tifffile
 
     if mapped:
-        return tifffile.memmap(path, series=indices[0], mode="r")
-    with tifffile.TiffFile(path) as file:
-        planes = [file.series[index].asarray() for index in indices]
-    return np.stack(planes) if planes[1:] else planes[0]
+        return tifffile.memmap(path, series=image.series, mode="r")
+    if image.pages:
+        return tifffile.imread(path, key=list(image.pages))
+    return tifffile.imread(path, series=image.series)
 
 
 @contextmanager
@@ -123,8 +139,8 @@ def _opened(path: Path, image: _Image) -> Iterator[Any]:
     import zarr
 
     with tifffile.TiffFile(path) as file:
-        if image.indices[1:]:
-            yield Stack([file.series[index].asarray for index in image.indices])
+        if image.pages:
+            yield Stack([file.pages[index].asarray for index in image.pages])
         else:
-            store = file.series[image.indices[0]].aszarr(level=0)
+            store = file.series[image.series].aszarr(level=0)
             yield Squeezed(zarr.open_array(store, mode="r"))

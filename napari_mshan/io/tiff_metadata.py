@@ -1,6 +1,7 @@
 """What a TIFF says of its image, in the ways of OME, ImageJ, GDAL and its own tags."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 from xml.etree import ElementTree
 
@@ -36,6 +37,12 @@ def channel_names(file: Any, series: Any) -> list[str]:
         return [channel.get("Name", "") for channel in pixels.findall("{*}Channel")]
     labels = (file.imagej_metadata or {}).get("Labels")
     return list(labels or _gdal_items(series).get("description", []))
+
+
+def page_wavelengths(frames: Iterable[Any]) -> np.ndarray | None:
+    """From the pages' own names or descriptions."""
+    pages = [frame.aspage() for frame in frames]
+    return wavelengths_in([str(p.tags.valueof("PageName") or p.description) for p in pages])
 
 
 def wavelengths(file: Any, series: Any) -> np.ndarray | None:

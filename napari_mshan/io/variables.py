@@ -1,6 +1,7 @@
 """Finding the cube among a container's named arrays, past previews and label maps."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -10,12 +11,14 @@ import numpy as np
 
 from napari_mshan.errors import InputError
 from napari_mshan.io.cube import MAX_BANDS, PICTURE_BANDS
+from napari_mshan.io.envi_header import FIRST_BAND_NM
 from napari_mshan.io.headerless import HeaderlessArray, NotACube, check_axes
 from napari_mshan.io.read_options import nanometres
 from napari_mshan.io.roles import derived_kind, role_of, words_of
 from napari_mshan.io.stated import is_wavelengths
 
-LABEL_WORDS = {"label", "labels", "gt", "truth", "segmentation", "annotation", "annotations"}
+LABEL_WORDS = {"truth", "class", "classes", "classification", "rgb"}
+"""Besides those of `derived_kind`."""
 BAND_WORDS = {"band", "bands", "wavelength", "wavelengths", "channel", "channels", "c"}
 
 
@@ -48,7 +51,7 @@ def the_cube(path: Path, variables: Mapping[str, HeaderlessArray]) -> Headerless
         and 1 < math.prod(array.shape) == max(array.shape, default=0) <= MAX_BANDS
     ]
     wavelengths = next(
-        (nanometres(values, path) for values in map(np.ravel, lists) if _is_light(values)), None
+        (nanometres(values, path) for values in map(_numbers, lists) if _is_light(values)), None
     )
     skipped = tuple(name for name in images if name != cubes[0])
     return replace(cube, wavelengths=wavelengths, skipped=skipped)
@@ -62,6 +65,15 @@ def band_axis_among(names: Any) -> int | None:
 
 def _is_derived(name: str) -> bool:
     return bool(derived_kind(name) or LABEL_WORDS.intersection(words_of(name)))
+
+
+def _numbers(listed: Any) -> np.ndarray:
+    """An attribute may list them as text."""
+    values = np.ravel(listed)
+    if values.dtype.kind in "SUO":
+        numbers = np.array(re.findall(r"\d+\.?\d*", " ".join(map(str, values.tolist()))), float)
+        return numbers if (numbers >= FIRST_BAND_NM[0]).all() else numbers[:0]
+    return values
 
 
 def _is_light(values: np.ndarray) -> bool:

@@ -254,3 +254,30 @@ def test_an_identifier_finds_its_one_file(tmp_path):
     assert [slide.path.name for slide in opened.values()] == ["S-0.01.ome.zarr", "S-1.01.ome.tif"]
     assert "row 4" in problem
     assert "S-2.01.h5 and S-2.01.tif could each be" in problem
+
+
+def test_no_preview_or_label_map_is_taken_for_a_band_or_a_field(tmp_path):
+    with tifffile.TiffWriter(tmp_path / "a.tif") as file:
+        file.write(TRUE[0] / 2, subfiletype=1, metadata=None)
+        for nm, plane in zip(NM, TRUE, strict=True):
+            file.write(plane, metadata=None, description=f"{nm} nm")
+        file.write(TRUE[:, ::4, ::4], metadata=None)
+    tifffile.imwrite(tmp_path / "a_labels.tif", np.zeros((6, 72, 96), "u1"))
+    slide = open_slide(tmp_path)
+    np.testing.assert_array_equal([field.data for field in slide.fields], [TRUE])
+    np.testing.assert_array_equal(slide.fields[0].wavelengths, NM)
+    assert slide.notes == ["Left out (a mask): a_labels.tif."]
+
+
+def test_a_preview_as_large_as_a_band_is_known_by_its_flag(tmp_path):
+    with tifffile.TiffWriter(tmp_path / "a.tif") as file:
+        for number, plane in enumerate([TRUE[0] / 2, *TRUE]):
+            file.write(plane, subfiletype=int(number == 0), metadata=None)
+    np.testing.assert_array_equal(open_cube(tmp_path / "a.tif").data, TRUE)
+
+
+def test_a_missing_band_file_is_noticed(tmp_path):
+    for number in (1, 2, 3, 5, 6, 7):
+        np.save(tmp_path / f"band{number}.npy", TRUE[number])
+    with pytest.raises(InputError, match=r"band3\.npy: the band after this one is missing"):
+        open_slide(tmp_path)

@@ -87,7 +87,7 @@ def test_training_scores_a_slide_as_diagnosis_does(shape_run, table, tmp_path):
         assert result.probabilities["1"] == pytest.approx(float(row["p(1)"]), abs=2e-3)
 
 
-def test_test_labels_shape_nothing(table, tmp_path):
+def test_test_labels_shape_nothing(table, tmp_path, no_range):
     rows = [[*row[:2], int(row[2]) ^ (row[3] == "test"), row[3]] for row in rows_of(table)]
     tables = table, write_rows(tmp_path / "flipped.csv", rows, SPLIT)
     cards = [load_model(train(t, tmp_path / t.stem, epochs=2, device="cpu")).card for t in tables]
@@ -102,7 +102,7 @@ def test_an_encoder_that_adds_nothing_is_dropped(run, encoded, split_cohort):
     assert result.shares == {"spectra": 1, "shape": 0}
 
 
-def test_features_are_computed_once_for_each_data(table, tmp_path, encoded, monkeypatch):
+def test_features_are_computed_once_for_each_data(table, tmp_path, encoded, monkeypatch, no_range):
     monkeypatch.setenv("MSHAN_CACHE", str(tmp_path / "cache"))
     copy = shutil.copytree(table.parent, tmp_path / "copy", ignore=shutil.ignore_patterns("run"))
     rows = [row[:3] for row in rows_of(copy / "cohort.csv")[:12]]
@@ -128,7 +128,7 @@ def test_features_are_computed_once_for_each_data(table, tmp_path, encoded, monk
     assert training_tiles("other bands", max_wavelength=640) == 12 * views
 
 
-def test_a_changed_or_missing_encoder_is_refused(table, folder, tmp_path, monkeypatch):
+def test_a_changed_or_missing_encoder_is_refused(table, folder, tmp_path, monkeypatch, no_range):
     monkeypatch.setenv("MSHAN_CACHE", str(tmp_path / "cache"))
     run, slide = train(table, tmp_path / "run", encoder=folder, epochs=1), table.with_name("29.hdr")
     before = diagnose(slide, run).probabilities

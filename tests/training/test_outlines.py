@@ -108,3 +108,14 @@ def test_overlap_against_a_count_by_hand(tumour, bundled):
     assert scores.found == [True, False]
     assert scores.dice == pytest.approx(2 * 50 / (200 + 100))
     assert scores.auc == pytest.approx(0.5 + (50 / 200 - 50 / 6170) / 2)
+
+
+@pytest.mark.parametrize(
+    "options", [{"preset": "paper", "crop": 40}, {"arch": "abmil", "binning": 3}, {"arch": "dsagl"}]
+)
+def test_outlines_suit_any_recipe_on_scans(scan_cohort, tmp_path, one_fit, options):
+    drawn = write_boxes(tmp_path / "o.json", [(TILE, 0), (2 * TILE, TILE)], TILE - 30)
+    rows = [[*row, drawn if row[2] == "tumour" else ""] for row in rows_of(scan_cohort)[10:]]
+    table = write_rows(tmp_path / "t.csv", rows, OUTLINED)
+    run = train(table, tmp_path / "run", encoder="spectral", epochs=1, device="cpu", **options)
+    assert run.read_metrics()["localisation"]["lesions"] == 4

@@ -49,7 +49,7 @@ def test_same_seed_same_model_whatever_the_test_split_holds(run, split_cohort, t
     assert other.read_metrics()["figures"]["refused"] == 6
 
 
-def test_few_validation_patients_mean_out_of_fold_cuts(cohort, tmp_path):
+def test_few_validation_patients_mean_out_of_fold_cuts(cohort, tmp_path, no_range):
     run = train(cohort, tmp_path / "run", epochs=2, encoder="spectral")
     held_out = [row for row in read_table(run.splits) if row["split"] != "test"]
     assert load_model(run).card.validation["slides"] == len(held_out)
@@ -68,7 +68,7 @@ def test_cross_validation_predicts_each_slide_once(cohort, tmp_path):
 
 
 @pytest.mark.usefixtures("one_fit")
-def test_three_uneven_classes_of_ragged_slides(tmp_path):
+def test_three_uneven_classes_of_ragged_slides(tmp_path, no_range):
     rows = []
     kinds = {
         "a <b>$x^$": (TissueModel(), (40, 33), 2),
@@ -94,7 +94,7 @@ def test_three_uneven_classes_of_ragged_slides(tmp_path):
 
 
 @pytest.mark.usefixtures("one_fit")
-def test_oversized_slides_keep_their_nest(tmp_path, monkeypatch):
+def test_oversized_slides_keep_their_nest(tmp_path, monkeypatch, no_range):
     monkeypatch.setattr(tile_table, "LARGEST_TILE", 40)
     monkeypatch.setattr(batches, "FEWEST_IN_BAG", 1)
     monkeypatch.setattr(batches, "BAG_PIXELS", 3 * 40 * 40)
@@ -114,7 +114,7 @@ def test_oversized_slides_keep_their_nest(tmp_path, monkeypatch):
 
 
 @pytest.mark.usefixtures("one_fit")
-def test_paper_preset_trains_on_every_band(split_cohort, tmp_path):
+def test_paper_preset_trains_on_every_band(split_cohort, tmp_path, no_range):
     model = load_model(train(split_cohort, tmp_path / "run", preset="paper", epochs=1))
     assert model.basis.projection.shape == (128, 128)
     assert [branch.weight.shape for branch in model.network.encoder.convolutions.branches] == [
@@ -156,7 +156,7 @@ def test_a_parent_s_training_slides_cannot_test_its_child(run, cohort, tmp_path)
 
 
 @pytest.mark.usefixtures("one_fit")
-def test_lamp_tilt_and_batch_open_the_report(tmp_path):
+def test_lamp_tilt_and_batch_open_the_report(tmp_path, no_range):
     tissue_model = TissueModel(signature=0, nuisance=0.1, tumour_lamp_tilt=0.01)
     table = Phantom(48, 2, (32, 32), 1, tissue_model).write(tmp_path / "c")
     rows = [
