@@ -20,8 +20,8 @@ HIDDEN = "A lesion could lie hidden in tissue that was not assessed."
 AT_EDGE = "The evidence lies at the edge of tissue that was not assessed."
 SIMULATED_CLASSIFIER = "This classifier was taught on simulated tissue."
 NEXT_STEPS = (
-    "This model knows only simulated tissue. Teach a classifier by painting (`mshan view SLIDE`, "
-    "then the Teach dock), or train a model on your own cohort (`mshan train`)."
+    "This model knows only simulated tissue. Teach a classifier by painting on this slide, or "
+    "Train a model on your own cohort: `mshan view` has a dock for each."
 )
 TOO_CLOSE = "The evidence is too close to the line between the classes."
 TYPE_UNCERTAIN = "Disease was found, but no one type is likely enough to be called."

@@ -9,7 +9,6 @@ import typer
 from napari_mshan.cli.console import complain, reporting
 from napari_mshan.cli.options import Device, with_opening
 from napari_mshan.errors import InputError
-from napari_mshan.messages import NEXT_STEPS
 
 if TYPE_CHECKING:
     from napari_mshan.diagnosis.result import Result
@@ -76,8 +75,6 @@ def print_result(result: Result) -> None:
         lines.append(
             f"Most suspicious {'tiles' if result.slide.scan else 'fields'}: {', '.join(names)}"
         )
-    if not result.valid and result.model.card.simulated and not result.slide.simulated:
-        lines.append(NEXT_STEPS)
     typer.echo(f"{result.slide.name}: {result.headline}")
     for line in filter(None, [*lines, *result.notes]):
         typer.echo(f"  {line}")

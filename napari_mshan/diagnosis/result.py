@@ -14,7 +14,7 @@ from napari_mshan.errors import InputError
 from napari_mshan.io.cube import Modality
 from napari_mshan.io.labels import finding_name, meaning
 from napari_mshan.io.slide import Slide
-from napari_mshan.messages import SEEN, SHAPE_CALL, percent
+from napari_mshan.messages import NEXT_STEPS, SEEN, SHAPE_CALL, percent
 from napari_mshan.models.colour_tiles import colour_weights
 from napari_mshan.models.devices import Budget, pick_device
 from napari_mshan.models.fusion import spectra_name
@@ -162,6 +162,7 @@ class Result:
             + seen
             + shape
             + unassessed
+            + [NEXT_STEPS] * (card.simulated and not (self.valid or self.slide.simulated))
         )
 
     @property

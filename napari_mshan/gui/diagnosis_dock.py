@@ -26,7 +26,6 @@ class DiagnosisDock(Dock):
         self.show_invalid = QCheckBox("Show the maps anyway, marked as not valid")
         self.show_invalid.clicked.connect(lambda wanted: state.show_invalid_maps(wanted))
         self.next_steps = column(
-            Text("Paint a few strokes to map this slide, or train a model on slides like it."),
             row(
                 button("Teach by painting", lambda: self._open_dock("Teach")),
                 button("Train a model", lambda: self._open_dock("Train")),

@@ -14,6 +14,8 @@ GUMBEL_SCALE = 6**0.5 / np.pi
 """Over the standard deviation."""
 MOST_SHARE = 0.9
 """Of the way to the held-out positives' scores, the threshold never rises further."""
+OUTLYING = 4.5
+"""Median absolute deviations: three standard deviations of a normal distribution."""
 FADE = 1.0
 """Log-odds this far above a raised threshold are no longer discounted."""
 
@@ -90,11 +92,13 @@ class Calibrator(BaseModel, frozen=True):
         patients: Sequence[str],
         sensitivity: float,
         areas: np.ndarray | None = None,
+        oversampled: float = 1,
     ) -> Calibrator:
-        """Fit on held-out logits, (slide, class)."""
+        """Fit on held-out logits, (slide, class), among which normal ones are `oversampled`."""
         if len(set(labels > 0)) < 2:
             return cls(biases=[0.0] * logits.shape[1])
-        (slope,), biases = fit_scaling(logits[None], labels, least=0.01)
+        (slope,), biases = fit_scaling(winsorised(logits, labels)[None], labels, least=0.01)
+        biases[1:] += np.log(oversampled)
         fitted = cls(slope=slope, biases=biases.tolist())
         if areas is not None:
             log_odds = _log_odds(fitted.calibrated(logits))
@@ -125,6 +129,18 @@ class Calibrator(BaseModel, frozen=True):
 def _log_odds(logits: np.ndarray) -> np.ndarray:
     """Of not being normal."""
     return logsumexp(logits[..., 1:], axis=-1) - logits[..., 0]
+
+
+def winsorised(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """(slide, class), with none far beyond the classes' medians.
+
+    A structure that a fold never saw can get any logit, and one such slide would flatten a fit.
+    """
+    odds, classes = logits - logits[:, :1], np.unique(labels)
+    medians = np.array([np.median(odds[labels == label], axis=0) for label in classes])
+    residuals = np.abs(odds - medians[classes.searchsorted(labels)])
+    reach = OUTLYING * np.median(residuals, axis=0)
+    return odds.clip(medians.min(axis=0) - reach, medians.max(axis=0) + reach)
 
 
 def fit_scaling(

@@ -8,7 +8,7 @@ from pydantic import BaseModel, PositiveFloat
 from scipy.special import log_softmax
 
 from napari_mshan.io.cube import Modality
-from napari_mshan.models.calibrator import fit_scaling
+from napari_mshan.models.calibrator import fit_scaling, winsorised
 
 Branch = Literal["network", "mean_spectrum", "shape", "linear_spectrum", "linear_features"]
 """The last two are only ever baselines."""
@@ -58,7 +58,7 @@ class Fusion(BaseModel, frozen=True):
             return cls(weights=dict.fromkeys(candidates[0], 1 / len(candidates[0])))
         fits, criteria = [], []
         for names in candidates:
-            stack = np.stack([logits[name] for name in names])
+            stack = np.stack([winsorised(logits[name], labels) for name in names])
             slopes, biases = fit_scaling(stack, labels, least=1e-4)
             losses = -log_softmax(np.tensordot(slopes, stack, 1) + biases, axis=1)
             fits.append(dict(zip(names, (slopes / slopes.sum()).tolist(), strict=True)))

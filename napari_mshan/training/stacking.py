@@ -66,8 +66,10 @@ def calibrate(context: RunContext, held: HeldOut, among: Candidates) -> tuple[Fu
     labels, patients = context.cohort.labels[held.indices], context.cohort.owners(held.indices)
     fusion = Fusion.fit(held.logits, labels, among)
     sensitivity = context.settings.calibration.sensitivity
+    normal = held.where(labels == 0)
+    oversampled = max(1, len(normal.indices)) / max(1, len(normal.of_rows(context.cohort).indices))
     return fusion, Calibrator.fit(
-        fusion.fused(held.logits), labels, patients, sensitivity, held.areas
+        fusion.fused(held.logits), labels, patients, sensitivity, held.areas, oversampled
     )
 
 

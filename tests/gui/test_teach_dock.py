@@ -40,6 +40,7 @@ def paint(qtbot, teach, label, top, left, side=8):
 def test_from_a_refusal_to_a_saved_map(qtbot, viewer, dock, tmp_path, monkeypatch):
     drop(qtbot, dock, write_slide(tmp_path / "slide", tissue(0), tissue(1)))
     assert run_diagnosis(qtbot, dock).call is None
+    assert "Teach a classifier" in dock.result_panel.notes.text()
     press(qtbot, dock, "Teach by painting")
     teach = open_teach(qtbot, viewer)
     teach.table.item(0, 0).setText("<b>tumour")
