@@ -83,19 +83,20 @@ class Classifier:
     ) -> list[Classified]:
         """With no checks."""
         labels = np.array([*self.classes, 0], np.min_scalar_type(max(self.classes)))
+        workers = Budget.of(CPU).workers
 
         @torch.inference_mode()
         def answer(field: Cube) -> Classified:
             classes, uncertainties = [], []
             for features, faults in map(read, blocks_of(field)):
-                indices, uncertainty = self.kernel(features)
+                indices, uncertainty = self.kernel(features, workers // len(fields))
                 classes.append(labels[indices.masked_fill_(faults > 0, -1).numpy()])
                 uncertainties.append(
                     (uncertainty * 255).masked_fill_(indices < 0, 0).byte().numpy()
                 )
             return Classified(field, np.vstack(classes), np.vstack(uncertainties))
 
-        answers = in_parallel(answer, fields, Budget.of(CPU).workers, CPU)
+        answers = in_parallel(answer, fields, workers, CPU)
         return list(following(answers, len(fields), "Classifying", progress))
 
     def save(self, path: StrPath) -> None:

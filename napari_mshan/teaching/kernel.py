@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from napari_mshan.teaching.features import detail, tolerances
+from napari_mshan.models.workers import in_parallel
+from napari_mshan.teaching.features import CPU, detail, tolerances
 
 CENTRES, RIDGE = 192, 0.02
 EFFECTIVE_PIXELS = 30
@@ -19,7 +20,7 @@ SURE_MARGIN = 0.6
 FLAT, FLAT_TOLERANCE = 1.2, 0.1
 """Glass has the spectrum of the gaps in tissue. Where the logarithm of the detail is this much
 below every class's, only this share of the tolerance is allowed."""
-BATCH = 8192
+BATCH = 4096
 
 
 class Answers(NamedTuple):
@@ -31,7 +32,7 @@ class Answers(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class KernelClassifier:
-    """The kernel is `exp(-|scale * features - centre|²)`."""
+    """The kernel is `2 ** -|scale * features - centre|²`, which is faster than with e."""
 
     scale: Tensor
     centres: Tensor
@@ -55,11 +56,11 @@ class KernelClassifier:
             [pixels[rng.permutation(len(pixels))[:each].tolist()] for pixels in members]
         )
         width = (2 * (centres * scale).var(0, correction=0).sum()).clamp(min=1)
-        scale = scale / width.sqrt()
+        scale = scale / (np.log(2) * width).sqrt()
         centres = centres * scale
-        kernel = torch.cdist(features * scale, centres).square_().neg_().exp_()
+        kernel = torch.cdist(features * scale, centres).square_().neg_().exp2_()
         weighted = kernel.T * (counts.double().mean().clamp(max=EFFECTIVE_PIXELS) / counts[classes])
-        penalty = RIDGE * torch.cdist(centres, centres).square_().neg_().exp_()
+        penalty = RIDGE * torch.cdist(centres, centres).square_().neg_().exp2_()
         weights = torch.linalg.solve(
             weighted @ kernel + penalty + 1e-8 * torch.eye(len(centres)),
             weighted @ (F.one_hot(classes).double() - 1 / len(counts)),
@@ -70,18 +71,20 @@ class KernelClassifier:
         parts = (scale, centres, weights, means, limits, least[None])
         return cls(*(part.float() for part in parts))
 
-    def __call__(self, features: Tensor) -> Answers:
+    def __call__(self, features: Tensor, workers: int = 1) -> Answers:
         """For (..., feature)."""
-        batches = map(self._answers, features.flatten(0, -2).split(BATCH))
+        parts = features.flatten(0, -2).split(BATCH)
+        batches = in_parallel(self._answers, parts, workers, CPU)
         return Answers(
             *(torch.cat(p).view(features.shape[:-1]) for p in zip(*batches, strict=True))
         )
 
+    @torch.inference_mode()
     def _answers(self, features: Tensor) -> Answers:
         scaled = features * self.scale
         exponents = torch.addmm(-self.centres.square().sum(1), scaled, self.centres.T, alpha=2)
         exponents -= scaled.square_().sum(1, keepdim=True)
-        scores = self.weights.T @ exponents.clamp_(min=-60).exp_().T  # subnormal values are slow
+        scores = self.weights.T @ exponents.clamp_(min=-80).exp2_().T  # subnormal values are slow
         best, classes = scores.max(0)
         second, rivals = scores.scatter_(0, classes[None], -torch.inf).max(0)
         unlike = self._unlike(features, classes, rivals)

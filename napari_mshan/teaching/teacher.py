@@ -109,16 +109,18 @@ class Teacher:
         )
         return Classifier(card, features, _kernel(samples)), samples
 
-    def read(self, features: PixelFeatures, block: Block) -> Pixels:
-        """`features.read`, with a cache."""
+    def read(self, features: PixelFeatures, block: Block, *, painted: bool = False) -> Pixels:
+        """`features.read`, with a cache. Only a `painted` block takes the place of another."""
         key = (features, _identity(block.field), block.rows)
         with self._cache_lock:
-            pixels = self._pixels.pop(key, None)
+            pixels = self._pixels.get(key)
         pixels = pixels or features.read(block)
         with self._cache_lock:
             self._pixels[key] = pixels
+            if painted:
+                self._pixels.move_to_end(key)
             while sum(cached.features.nbytes for cached in self._pixels.values()) > CACHED_BYTES:
-                self._pixels.popitem(last=False)
+                self._pixels.popitem(last=not painted)
         return pixels
 
     def _sampled(
@@ -133,6 +135,8 @@ class Teacher:
             progress("Reading spectra", 0, 0)
             self._fit_features(slides, [field for field, _ in painted])
             self._fitted_on, self._samples = fitted_on, {}
+            with self._cache_lock:
+                self._pixels.clear()
         parts, strokes = [], 0
         for key, (field, labels) in zip(
             keys, with_progress(painted, "Reading strokes", progress), strict=True
@@ -168,7 +172,9 @@ class Teacher:
                 continue
             groups = (places[flat[places] == label] for label in np.unique(flat[places]))
             places = np.concatenate([rng.permutation(group)[:CLASS_PIXELS] for group in groups])
-            features, faults = (part.flatten(0, 1) for part in self.read(self._features, block))
+            features, faults = (
+                part.flatten(0, 1) for part in self.read(self._features, block, painted=True)
+            )
             background = np.s_[:: math.ceil(len(faults) / 2000) | 1]
             chosen = torch.from_numpy(places)
             painted = (
