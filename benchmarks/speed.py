@@ -97,7 +97,10 @@ def training(folder, slide, device, slides):
     step = float(python("benchmarks.yardstick", "step", slide, "--device", device))
     show("Yardstick `step`, which reads its cubes each time", step)
     with tempfile.TemporaryDirectory() as scratch, watched() as cost:
-        history = read_table(train(table, scratch, epochs=5, device=device).history)
+        history = read_table(
+            train(table, scratch, encoder="spectral", epochs=5, device=device).history
+        )
+    history = [row for row in history if row["fit"] == "final"]
     seconds = np.mean([float(row["seconds"]) for row in history[1:]]) / slides
     minutes = seconds * PAPER_SLIDES * PAPER_EPOCHS / 60
     note = f"{PAPER_EPOCHS} epochs of {PAPER_SLIDES} slides: {minutes:.0f} min"

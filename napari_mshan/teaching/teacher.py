@@ -58,6 +58,13 @@ class Samples(NamedTuple):
     """The features of other pixels, evenly spread."""
 
 
+class _Painted(NamedTuple):
+    field: Cube
+    labels: np.ndarray
+    strokes: np.ndarray
+    """(y, x). A stroke that crosses a scan's tiles has one number in all of them."""
+
+
 class HeldOutAccuracy(NamedTuple):
     value: float
     """The mean over classes."""
@@ -126,26 +133,26 @@ class Teacher:
     def _sampled(
         self,
         slides: Sequence[Slide],
-        painted: Sequence[tuple[Cube, np.ndarray]],
+        painted: Sequence[_Painted],
         progress: Progress,
     ) -> Samples:
-        keys = [_identity(field) for field, _ in painted]
+        keys = [_identity(field) for field, *_ in painted]
         fitted_on = (keys, [slide.pixel_size for slide in slides], self._accepted)
         if fitted_on != self._fitted_on:
             progress("Reading spectra", 0, 0)
-            self._fit_features(slides, [field for field, _ in painted])
+            self._fit_features(slides, [field for field, *_ in painted])
             self._fitted_on, self._samples = fitted_on, {}
             with self._cache_lock:
                 self._pixels.clear()
-        parts, strokes = [], 0
-        for key, (field, labels) in zip(
+        parts = []
+        for key, (field, labels, strokes) in zip(
             keys, with_progress(painted, "Reading strokes", progress), strict=True
         ):
             if key not in self._samples or not np.array_equal(self._samples[key][0], labels):
                 self._samples[key] = labels, self._field_samples(field, labels)
             part = self._samples[key][1]
-            parts.append(part._replace(strokes=part.strokes + strokes))
-            strokes += int(part.strokes.max())
+            numbers = strokes.ravel()[part.strokes.numpy()].astype(int)
+            parts.append(part._replace(strokes=torch.from_numpy(numbers)))
         return Samples(*map(torch.cat, zip(*parts, strict=True)))
 
     def _fit_features(self, slides: Sequence[Slide], fields: Sequence[Cube]) -> None:
@@ -163,8 +170,9 @@ class Teacher:
         distances["offset"] = max(distances["offset"], distances["distance"] / 2)
 
     def _field_samples(self, field: Cube, labels: np.ndarray) -> Samples:
+        """Its `strokes` are the pixels' places, since other fields' paint can renumber them."""
         assert self._features
-        strokes, parts = measure.label(labels), []
+        parts = []
         rng = np.random.default_rng(0)
         for block in blocks_of(field):
             rows = np.s_[block.kept.start : block.kept.stop]
@@ -177,15 +185,12 @@ class Teacher:
             )
             background = np.s_[:: math.ceil(len(faults) / 2000) | 1]
             chosen = torch.from_numpy(places)
-            painted = (
-                torch.from_numpy(v[rows].ravel()[places].astype(int)) for v in (labels, strokes)
-            )
             parts.append(
                 Samples(
                     features[chosen],
-                    next(painted),
+                    torch.from_numpy(flat[places].astype(int)),
                     faults[chosen],
-                    next(painted),
+                    chosen + rows.start * labels.shape[1],
                     features[background][faults[background] == 0],
                 )
             )
@@ -234,21 +239,25 @@ def held_out_accuracy(samples: Samples) -> HeldOutAccuracy | None:
     return HeldOutAccuracy(float(by_class.mean()), len(samples.strokes.unique()))
 
 
-def _painted(
-    slides: Sequence[Slide], annotation: Annotation
-) -> tuple[list[Slide], list[tuple[Cube, np.ndarray]]]:
+def _painted(slides: Sequence[Slide], annotation: Annotation) -> tuple[list[Slide], list[_Painted]]:
     """The slides that have strokes, and their painted fields."""
     for slide in slides:
         if slide.modality is Modality.FEATURES:
             raise InputError(f"{slide.path}: a feature bag has no pixels to learn from")
+    numbered, first = {}, 0
+    for key, plane in annotation.planes.items():
+        patches, count = measure.label(plane, return_num=True)
+        numbered[key], first = np.where(plane > 0, patches + first, 0), first + count
     by_slide = {
         slide: [
-            (f, own) for f in as_read(slide).fields if (own := annotation.on(slide, f)) is not None
+            _Painted(field, labels, np.asarray(Annotation(numbered).on(slide, field)))
+            for field in as_read(slide).fields
+            if (labels := annotation.on(slide, field)) is not None
         ]
         for slide in slides
     }
-    fields = [pair for pairs in by_slide.values() for pair in pairs]
-    count = len({label for _, labels in fields for label in np.unique(labels[labels > 0]).tolist()})
+    fields = [painted for own in by_slide.values() for painted in own]
+    count = len({n for _, labels, _ in fields for n in np.unique(labels[labels > 0]).tolist()})
     if not 2 <= count <= MOST_CLASSES:
         raise InputError(
             f"Paint from 2 to {MOST_CLASSES} classes on the tissue; the strokes have {count}."

@@ -96,6 +96,8 @@ def test_a_scan_is_taught_at_a_reduced_size(large_scan):
     scan = open_slide(large_scan)
     labels = np.zeros(np.array(scan.shape) // 8, np.uint8)
     labels[150:156, 202:220], labels[70:76, 90:200] = 1, 2
+    samples = Teacher().fit([scan], Annotation.of(scan, labels), {})[1]
+    assert len(samples.strokes.unique()) == 2  # one of which crosses two tiles
     maps = teach(scan, labels).predict(scan)
     tumour = {f.origin for f, m in zip(scan.fields, maps, strict=True) if (m == 1).mean() > 0.5}
     assert tumour == {(5 * TILE, 7 * TILE), (5 * TILE, 8 * TILE)}
