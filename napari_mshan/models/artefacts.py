@@ -1,9 +1,9 @@
 """Correcting, in place, the artefacts of the camera and the glass."""
 
-import numpy as np
 import torch
-from scipy import ndimage
 from torch import Tensor
+
+from napari_mshan.spectra.mirroring import mirror_sources
 
 LONGEST_GAP = 3
 """Bands. A longer run could hold a whole absorption peak."""
@@ -37,14 +37,6 @@ def inpaint(components: Tensor, holes: Tensor) -> None:
             continue
         places, sources = mirror_sources(hole)
         components[index, *places] = components[index, *sources]
-
-
-def mirror_sources(hole: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The hole's pixels, (2, pixel), and their images across its nearest edge."""
-    places = np.array(hole.nonzero())
-    nearest = ndimage.distance_transform_edt(hole, None, False, True)[:, *places]
-    mirrored = np.clip(2 * nearest - places, 0, np.array(hole.shape)[:, None] - 1)
-    return places, np.where(hole[*mirrored], nearest, mirrored)
 
 
 def ripple(resampler: Tensor, noise: Tensor) -> Tensor:

@@ -14,8 +14,8 @@ from napari_mshan.io.cube import Cube
 from napari_mshan.io.outlines import Outlines
 from napari_mshan.io.slide import Slide
 from napari_mshan.io.tiles import ScanTiles
-from napari_mshan.models.artefacts import mirror_sources
 from napari_mshan.spectra.calibration import calibrated, quantity
+from napari_mshan.spectra.mirroring import mirror_sources
 
 MARGIN = 3
 """Pixels around an outline, which is never exact."""
