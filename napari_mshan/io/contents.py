@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from napari_mshan.errors import InputError
+from napari_mshan.io.bag import is_bag
 from napari_mshan.io.band_files import band_stacks
 from napari_mshan.io.cube import PICTURE_BANDS, Cube
 from napari_mshan.io.envi import DATA_SUFFIXES, Folder
@@ -110,8 +111,8 @@ def is_folder_of_parts(folder: Path) -> bool:
 def is_offered(path: Path) -> bool:
     """Whether a path is plainly a slide, and not a picture that another program should get."""
     with suppress(OSError):
-        scan = scan_format(path, alone=True)
-        return bool(is_ours(path) or scan or whole_slide(path) or is_folder_of_parts(path))
+        tiled = scan_format(path, alone=True) or is_bag(path)
+        return bool(tiled or is_ours(path) or is_folder_of_parts(path))
     return False
 
 
@@ -143,7 +144,7 @@ def cubes_among(
     readable: dict[Path, Cube] = {}
     namesakes: dict[tuple[Path, str], Cube] = {}
     failures: dict[Path, InputError] = {}
-    files = _with_stacks(files, left_out, listings, read_options, readable)
+    files = _with_stacks(files, by_folder, listings, read_options, readable)
     for suffixes in ({".hdr"}, ARRAYS, PICTURES):
         previews = suffixes is PICTURES and spectral(list(readable.values()))
         used = {file for cube in readable.values() for file in cube.files}
@@ -178,7 +179,7 @@ def cubes_among(
 
 def _with_stacks(
     files: Sequence[Path],
-    hidden: LeftOut,
+    by_folder: dict[Path, list[Path]],
     listings: dict[Path, Folder],
     read_options: ReadOptions,
     readable: dict[Path, Cube],
@@ -189,11 +190,10 @@ def _with_stacks(
     """
     if any(map(_holds_cube, files)):
         return list(files)
-    by_path = {file.absolute(): file for file in files if file not in hidden}
-    for folder, listing in listings.items():
-        siblings = [file for file in by_path.values() if file.parent == folder]
-        for cube in band_stacks(siblings, listing, read_options):
-            readable[by_path[cube.path.absolute()]] = cube
+    for folder, siblings in by_folder.items():
+        shown = [file for file in siblings if not file.name.startswith(".")]
+        for cube in band_stacks(shown, listings[folder], read_options):
+            readable[folder / cube.path.name] = cube
     merged = {file.absolute() for cube in readable.values() for file in cube.files[1:]}
     return [file for file in files if file.absolute() not in merged]
 

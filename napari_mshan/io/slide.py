@@ -177,7 +177,7 @@ def open_slide(
 
 
 def open_cube(
-    path: str | PathLike[str],
+    path: StrPath,
     *,
     band_axis: int | str | None = None,
     wavelengths: Wavelengths | None = None,
