@@ -90,7 +90,7 @@ def _plane(file: Path, folder: Folder) -> _Plane:
     if suffix == ".hdr":
         cube = open_envi(file, folder)
         gain, offset = cube.gains or (None, None)
-        attributes = {"gains": gain, "add_offset": offset, "nodata": cube.ignore_value}
+        attributes = {"data_gain_values": gain, "add_offset": offset, "nodata": cube.ignore_value}
         array = HeaderlessArray(
             file,
             "ENVI",
@@ -179,7 +179,7 @@ def _stacked(name: str, planes: Sequence[_Plane], read_options: ReadOptions) -> 
         if plane.number == before.number:
             raise InputError(f"{plane.array.path}: {before.array.path.name} is the same band")
     stated: dict[str, Any] = dict(first.attributes)
-    for key, usual in (("gains", 1), ("add_offset", 0)):
+    for key, usual in (("data_gain_values", 1), ("add_offset", 0)):
         stated[key] = [np.ravel(array.attributes.get(key) or usual)[0] for array in arrays]
     source = Stack([partial(_values, array) for array in arrays])
     stack = HeaderlessArray(

@@ -72,7 +72,7 @@ def from_attributes(path: Path, attributes: Mapping[str, Any], bands: int) -> di
     if scale is not None and not 0 < scale < math.inf:
         raise InputError(f"{path}: its scale must be positive, not {scale:g}")
     return {
-        "gains": gains_of(path, keys.get("gains", gain), keys.get("addoffset"), bands),
+        "gains": gains_of(path, keys.get("datagainvalues", gain), keys.get("addoffset"), bands),
         "scale": scale,
         "ignore_value": ignored,
         "exposure": exposure_of(keys),

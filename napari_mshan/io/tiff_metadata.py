@@ -62,7 +62,7 @@ def attributes(series: Any) -> dict[str, Any]:
     """Under the names that `from_attributes` reads."""
     items = _gdal_items(series)
     stated = {
-        "gains": items.get("scale"),
+        "data_gain_values": items.get("scale"),
         "add_offset": items.get("offset"),
         "nodata": series.keyframe.tags.valueof(GDAL_NODATA),
     }

@@ -281,3 +281,9 @@ def test_a_missing_band_file_is_noticed(tmp_path):
         np.save(tmp_path / f"band{number}.npy", TRUE[number])
     with pytest.raises(InputError, match=r"band3\.npy: the band after this one is missing"):
         open_slide(tmp_path)
+
+
+def test_a_camera_s_own_gains_attribute_scales_nothing(tmp_path):
+    with h5py.File(path := hdf5(tmp_path / "a", TRUE, NM), "r+") as file:
+        file.attrs["gains"] = 6
+    np.testing.assert_array_equal(calibrated(open_cube(path)), TRUE)
