@@ -1,5 +1,7 @@
 """Where a model runs, and how much of a slide is there at once."""
 
+import ctypes
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
@@ -12,6 +14,15 @@ MOST_WORKERS = 8
 CPU_PIXELS, CPU_VALUES = 100_000, 1_100_000
 BYTES_A_PIXEL, BYTES_A_VALUE = 2000, 10
 """Upper estimates of a GPU's memory for an encoder's features, and for converting a strip."""
+
+
+def avoid_triton() -> None:
+    """Importing torch's compiler imports Triton, whose LLVM crashes beside that of Mesa's OpenGL.
+
+    Nothing here is compiled, so in such a process torch is told that Triton is not installed.
+    """
+    if sys.platform == "linux" and hasattr(ctypes.CDLL(None), "LLVMContextCreate"):
+        sys.modules.setdefault("triton", None)  # type: ignore[arg-type]
 
 
 def available_devices() -> list[str]:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import threading
 from functools import lru_cache
 from typing import Any
 
@@ -10,10 +11,13 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from napari_mshan.errors import InputError
+from napari_mshan.models.devices import avoid_triton
 from napari_mshan.models.hub import PREPROCESSING, EncoderFiles
 
 SMALLEST_INPUT = 64
 """A convolutional network halves its input five times, so smaller tiles are enlarged."""
+
+_LOADING = threading.Lock()
 
 
 class PretrainedEncoder(nn.Module):
@@ -71,10 +75,16 @@ def pooled(maps: list[Tensor]) -> Tensor:
     return torch.cat([stage.mean((2, 3)) for stage in maps], dim=1)
 
 
-@lru_cache(maxsize=2)
-@torch.inference_mode(False)
 def load_encoder(files: EncoderFiles) -> PretrainedEncoder:
     """On the CPU. Every caller gets the same module, so copy it before moving it."""
+    with _LOADING:  # transformers patches torch while it loads
+        return _loaded(files)
+
+
+@lru_cache(maxsize=2)
+@torch.inference_mode(False)
+def _loaded(files: EncoderFiles) -> PretrainedEncoder:
+    avoid_triton()
     from transformers import AutoModel  # which takes seconds, and most models need none
     from transformers.utils import logging
 

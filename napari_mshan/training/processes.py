@@ -9,10 +9,11 @@ from lightning_fabric import Fabric
 from lightning_fabric.plugins.environments import LightningEnvironment, TorchElasticEnvironment
 from lightning_fabric.strategies import DDPStrategy
 
-from napari_mshan.models.devices import pick_device
+from napari_mshan.models.devices import avoid_triton, pick_device
 
 
 def launch(device: str | None) -> Fabric:
+    avoid_triton()
     place = pick_device(device)
     if TorchElasticEnvironment.detect():
         local = int(os.environ["LOCAL_WORLD_SIZE"])
