@@ -28,7 +28,7 @@ EPOCHS = {"mshan": 30, "dsagl": 20}
 
 
 def with_masks(folder, rows):
-    """From slide labels alone MS-HAN learns a nest's rim, and its map leaves the inside dark."""
+    """From slide labels alone a model learns a nest's rim, and its map leaves the inside dark."""
     for row in rows:
         nests = np.load(folder / f"truth/{row['slide']}.npz")["nests"]
         save_masks(folder / "masks" / row["slide"], nests)
@@ -52,7 +52,7 @@ def main(architectures):
             folder = Path(scratch, arch)
             table = Phantom(560, 3, (64, 64), 20_270_102, RECIPES[arch]).write(folder)
             rows = read_table(with_splits(table, 440, 80))
-            rows = [*(with_masks(folder, rows) if arch == "mshan" else rows), *full]
+            rows = [*with_masks(folder, rows), *full]
             write_table(
                 table, list(rows[0]), [[row.get(key, "") for key in rows[0]] for row in rows]
             )
