@@ -38,7 +38,7 @@ def main(scratch, rows):
     )
     report("scrolling to the end", dock.view.scrollToBottom)
     for number in range(1, 51):
-        cost = step(lambda: dock.step(1), idle)
+        cost = step(lambda: dock.controller.step(1), idle)
         if number in (10, 30, 50):
             gc.collect()
             gigabytes = psutil.Process().memory_info().rss / 1e9

@@ -49,6 +49,12 @@ def area_text(area: float, pixel_size: float | None) -> str:
     return f"{area / 1e6:,.2f} mm²" if area >= 1e5 else f"{area:,.0f} µm²"
 
 
+def length_text(length: float, pixel_size: float | None) -> str:
+    if not pixel_size:
+        return f"{length:,.0f} pixels"
+    return f"{length / 1e3:,.2f} mm" if length >= 999.5 else f"{length:.{int(length < 10)}f} µm"
+
+
 def sensitivity_caution(asked: float, attained: float) -> list[str]:
     """The sensitivity that a negative call has, where that is less than was asked."""
     return [

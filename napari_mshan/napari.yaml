@@ -9,6 +9,9 @@ contributions:
     - id: napari-mshan.sample
       title: Open a simulated slide
       python_name: napari_mshan.gui.reader:open_sample
+    - id: napari-mshan.screen
+      title: Restore the review screen
+      python_name: napari_mshan.gui.banner:ReviewScreen
     - id: napari-mshan.diagnosis
       title: Diagnose a slide
       python_name: napari_mshan.gui.diagnosis_dock:DiagnosisDock
@@ -63,13 +66,21 @@ contributions:
       key: simulated-slide
       display_name: Simulated breast section
   widgets:
+    - command: napari-mshan.screen
+      display_name: Review screen
+      default_dock_area: top
     - command: napari-mshan.diagnosis
       display_name: Diagnosis
+      tabify: true
     - command: napari-mshan.spectra
       display_name: Spectra
+      tabify: true
     - command: napari-mshan.worklist
       display_name: Worklist
+      default_dock_area: left
     - command: napari-mshan.teach
       display_name: Teach
+      tabify: true
     - command: napari-mshan.train
       display_name: Train
+      tabify: true

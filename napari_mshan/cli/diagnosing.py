@@ -69,7 +69,10 @@ def diagnose(
 
 
 def print_result(result: Result) -> None:
+    from napari_mshan.diagnosis.lesions import Lesions
+
     lines = [result.probability_text, result.shares_text, *result.reasons]
+    lines += [Lesions.of(result).summary] if result.positive else []
     if result.valid and result.call != result.model.classes[0] and len(result.ranking) > 1:
         names = [result.slide.fields[index].name for index in result.ranking[:3]]
         lines.append(

@@ -44,14 +44,23 @@ def demo(
 
 
 @with_opening
-def view(path: SlidePath, **options: Any) -> None:
-    """Open a slide or a cube in napari."""
+def view(
+    path: Annotated[
+        Path | None, typer.Argument(help="A slide to open, or a table of slides for the worklist.")
+    ] = None,
+    model: Annotated[str | None, typer.Option(help="The default is the last one used.")] = None,
+    device: Device = None,
+    **options: Any,
+) -> None:
+    """Open the review screen in napari."""
     from napari_mshan.io.slide import open_slide
+    from napari_mshan.review.worklist import is_table
 
-    slide = open_slide(path, **options)
+    source = open_slide(path, **options) if path and not is_table(path) else path
     if not _has_display():
-        raise InputError(f"{path}: there is no display to show it on; `mshan info` describes it")
-    _launch(slide)
+        name = path or "The worklist"
+        raise InputError(f"{name}: there is no display to show it on; `mshan info` describes it")
+    _launch(source, device, model)
 
 
 @with_opening
@@ -82,11 +91,11 @@ def _has_display() -> bool:
     )
 
 
-def _launch(slide: Slide, device: str | None = None, model: str | None = None) -> None:
+def _launch(source: Slide | Path | None, device: str | None, model: str | None) -> None:
     try:
         from napari_mshan.gui.launch import launch
     except ImportError as error:
         raise InputError(
             f"napari's window cannot start ({error}). The extra 'all' installs Qt."
         ) from error
-    launch(slide, device, model)
+    launch(source, device, model)

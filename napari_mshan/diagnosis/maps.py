@@ -40,6 +40,14 @@ class Grid:
             values = np.add(low, high, out=low)
         return values
 
+    @property
+    def edges(self) -> list[np.ndarray]:
+        """Of the cells, in the field's pixels: along y, then along x."""
+        return [
+            np.minimum(read.start + self.step * np.arange(count + 1), read.stop)
+            for read, count in zip(self.window, self.values.shape, strict=True)
+        ]
+
     def cells_under(self, mask: np.ndarray) -> np.ndarray:
         """Which cells hold any pixel of a (y, x) mask of the field."""
         mask = mask[tuple(np.s_[read.start : read.stop] for read in self.window)]

@@ -9,6 +9,7 @@ from scipy.special import expit
 from napari_mshan.diagnosis.bad_bands import marked
 from napari_mshan.diagnosis.bands import BandExplainer
 from napari_mshan.diagnosis.hotspots import Hotspot, find_hotspots
+from napari_mshan.diagnosis.lesions import assessed_area
 from napari_mshan.diagnosis.maps import FieldMaps
 from napari_mshan.errors import InputError
 from napari_mshan.io.cube import Modality
@@ -60,6 +61,11 @@ class Result:
     def mask(self) -> FieldMaps | None:
         """The `unassessed_maps`, where they have something to show."""
         return self.unassessed_maps if 0 < self.unassessed < 1 - 1e-9 else None
+
+    @cached_property
+    def assessed_area(self) -> float:
+        """The tissue that was assessed, without glass: µm², or pixels if their size is unknown."""
+        return assessed_area(self.evidence_maps, self.mask) if self.evidence_maps else 0.0
 
     @cached_property
     def band_attention(self) -> np.ndarray | None:
@@ -205,6 +211,12 @@ class Result:
         """The probabilities in words, or '' where there are none."""
         shown = list((self.probabilities or {}).items())[1:]
         return "; ".join(f"Probability of {finding_name(name)}: {percent(p)}" for name, p in shown)
+
+    @property
+    def unassessed_text(self) -> str:
+        """Where some was not assessed, the `notes` say so."""
+        share = f"under {NOTED_SHARE:.1%}" if self.mask else "none"
+        return f"Not assessed: {share}." * (self.valid and self.unassessed < NOTED_SHARE)
 
     @property
     def shares_text(self) -> str:

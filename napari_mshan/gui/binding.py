@@ -6,27 +6,35 @@ import weakref
 from napari import Viewer
 from qtpy.QtCore import QTimer
 
+from napari_mshan.gui.signoff_controller import SignOffController
 from napari_mshan.gui.tasks import TaskRunner
+from napari_mshan.gui.worklist_controller import WorklistController
 from napari_mshan.viewer.state import ViewerState
 from napari_mshan.viewer.teaching import Teaching
 
-NEXT_KEY, PREVIOUS_KEY = ".", ","
-_STATES: weakref.WeakKeyDictionary[Viewer, ViewerState] = weakref.WeakKeyDictionary()
+_STATES: weakref.WeakKeyDictionary[object, ViewerState] = weakref.WeakKeyDictionary()
 _TEACHING: weakref.WeakKeyDictionary[ViewerState, Teaching] = weakref.WeakKeyDictionary()
+_SIGNING: weakref.WeakKeyDictionary[ViewerState, SignOffController] = weakref.WeakKeyDictionary()
 
 
 def state_of(viewer: Viewer) -> ViewerState:
-    viewer = getattr(viewer, "__wrapped__", viewer)  # napari hands docks a proxy
-    if viewer not in _STATES:
-        state = _STATES[viewer] = ViewerState(weakref.proxy(viewer), TaskRunner)
-        for key, step in ((NEXT_KEY, 1), (PREVIOUS_KEY, -1)):
-            viewer.bind_key(key, lambda _, step=step: state.hotspots.step(step), overwrite=True)
+    window = viewer.window  # the viewer itself may come in one proxy or another
+    window = getattr(window, "__wrapped__", window)
+    if window not in _STATES:
+        viewer = weakref.proxy(getattr(viewer, "__wrapped__", viewer))
+        state = _STATES[window] = ViewerState(viewer, TaskRunner)
         collector = QTimer(singleShot=True, interval=1500, timeout=lambda: gc.collect())
         state.layer_manager.discarded.connect(lambda: collector.isActive() or collector.start())
-    return _STATES[viewer]
+    return _STATES[window]
 
 
 def teaching_of(state: ViewerState) -> Teaching:
     if state not in _TEACHING:
         _TEACHING[state] = Teaching(weakref.proxy(state), TaskRunner())
     return _TEACHING[state]
+
+
+def signing_of(state: ViewerState) -> SignOffController:
+    if state not in _SIGNING:
+        _SIGNING[state] = SignOffController(WorklistController(weakref.proxy(state)))
+    return _SIGNING[state]

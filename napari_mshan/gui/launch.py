@@ -1,29 +1,34 @@
-"""Opening napari with the docks in place."""
+"""Opening napari on the review screen."""
+
+from pathlib import Path
 
 import napari
 from qtpy.QtCore import QTimer
 
+from napari_mshan.gui import screen
 from napari_mshan.gui.binding import state_of
 from napari_mshan.io.slide import Slide
 
-PLUGIN = "napari-mshan"
 
-
-def open_viewer(slide: Slide, device: str | None = None, model: str | None = None) -> napari.Viewer:
-    """Without a `model`, the worklist's last one is chosen."""
+def open_viewer(
+    source: Slide | Path | None, device: str | None = None, model: str | None = None
+) -> napari.Viewer:
+    """A path is a table for the worklist. Without a `model`, the last one is chosen."""
     viewer = napari.Viewer(title="napari-mshan")
+    state = state_of(viewer)
+    state.device = device or state.device
     if model:
-        state_of(viewer).use_model(model)
-    front, diagnosis = viewer.window.add_plugin_dock_widget(PLUGIN, "Diagnosis")
-    if device:
-        diagnosis.device.setCurrentText(device)
-    for name in ("Spectra", "Teach", "Worklist", "Train"):
-        viewer.window.add_plugin_dock_widget(PLUGIN, name, tabify=True)
-    QTimer.singleShot(0, front.raise_)  # the tabs exist only once events have run
-    state_of(viewer).open(slide)
+        state.use_model(model)
+    docks = (screen.DIAGNOSIS, "Spectra", "Teach", "Train", screen.WORKLIST)
+    *_, worklist = [screen.bring(viewer, name) for name in docks]
+    if isinstance(source, Path):
+        worklist.message.attempt(worklist.controller.add, source)
+    elif source:
+        state.open(source)
     return viewer
 
 
-def launch(slide: Slide, device: str | None, model: str | None) -> None:
-    viewer = open_viewer(slide, device, model)  # noqa: F841  This keeps the window alive.
+def launch(source: Slide | Path | None, device: str | None, model: str | None) -> None:
+    viewer = open_viewer(source, device, model)
+    QTimer.singleShot(0, screen.find(viewer, screen.WORKLIST).window().showMaximized)
     napari.run()

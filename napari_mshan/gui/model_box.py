@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from qtpy.QtCore import QSignalBlocker
+from qtpy.QtGui import QWheelEvent
 from qtpy.QtWidgets import QComboBox, QFileDialog
 
 from napari_mshan.gui.widgets import Dock
@@ -10,22 +11,23 @@ from napari_mshan.runs import BUNDLED, Run
 
 
 class ModelBox(QComboBox):
-    """Every box shows the state's model. Only an `optional` one can choose none."""
-
-    def __init__(self, dock: Dock, *, optional: bool = False) -> None:
+    def __init__(self, dock: Dock) -> None:
         super().__init__()
         self.state = dock.state
         self.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
         for name in BUNDLED:
             self.addItem(f"{name} (demonstration)", name)
-        if optional:
-            self.addItem("no model", None)
+        self.addItem("no model", None)
+        self.setToolTip("The model")
         self._follow()
         self.currentIndexChanged.connect(lambda: self.state.use_model(self.currentData()))
         dock.follow(self.state.model_changed, self._follow)
 
     def select(self, source: str) -> None:
         self.state.use_model(source)
+
+    def wheelEvent(self, event: QWheelEvent) -> None:
+        event.ignore()  # a stray scroll would diagnose the whole worklist anew
 
     def browse(self) -> None:
         if file := QFileDialog.getOpenFileName(self, "Open a model", "", "Models (*.safetensors)")[

@@ -1,100 +1,24 @@
-"""A result: the call, the overlay on show, the hotspots, the fields and the spectral attention."""
+"""A result as a pathologist reads it: the call, its cautions and the hotspots."""
 
-from functools import partial
-
-from qtpy.QtWidgets import QButtonGroup, QListWidget, QRadioButton
-from scipy.special import expit
-
-from napari_mshan.diagnosis.disagreement import disagreement, rival
-from napari_mshan.evaluation.plots import band_attention
 from napari_mshan.gui.hotspot_panel import HotspotPanel
-from napari_mshan.gui.plot import Plot
-from napari_mshan.gui.widgets import WARNING, Panel, Text, column, row
-from napari_mshan.messages import percent
-from napari_mshan.viewer import layers
+from napari_mshan.gui.widgets import WARNING, Panel, Text
 from napari_mshan.viewer.state import ViewerState
-
-MOST_RANKED = 200
-CHOICES = {
-    layers.EVIDENCE: "What speaks for the finding",
-    layers.ATTENTION: "Where the model looked",
-    layers.DISAGREEMENT: "Magenta: only this model finds evidence. Cyan: only the other does",
-    "None": "The tissue alone",
-}
 
 
 class ResultPanel(Panel):
     def __init__(self, state: ViewerState) -> None:
         super().__init__()
         self.state = state
-        self.slide_name, self.details, self.notes = Text(), Text(), Text(style=WARNING)
         self.call = Text(style="font-size: 15px; font-weight: bold;")
-        self.second_opinion, self.ranking_title = Text(), Text()
-        self.overlays, group = {name: QRadioButton(name) for name in CHOICES}, QButtonGroup(self)
-        for name, choice in self.overlays.items():
-            group.addButton(choice)
-            choice.setToolTip(CHOICES[name])
-            choice.clicked.connect(
-                lambda _=False, role=name: state.layer_manager.show_only(role, layers.OVERLAYS)
-            )
-        self.hotspots, self.ranking = HotspotPanel(state.hotspots), QListWidget()
-        self.ranking.setFixedHeight(80)
-        self.ranking.currentRowChanged.connect(self._fly)
-        self.ranking.itemClicked.connect(lambda item: self._fly(self.ranking.row(item)))
-        self.spectrum = Plot(state.viewer, 130)
-        choices = row(*(self.overlays[name] for name in CHOICES if name != layers.DISAGREEMENT))
-        self.findings = column(
-            choices,
-            self.second_opinion,
-            self.overlays[layers.DISAGREEMENT],
-            self.hotspots,
-            self.ranking_title,
-            self.ranking,
-            self.spectrum,
-        )
-        self.lay_out(self.slide_name, self.call, self.details, self.notes, self.findings)
+        self.details, self.notes = Text(), Text(style=WARNING)
+        self.hotspots = HotspotPanel(state.hotspots)
+        self.lay_out(self.call, self.details, self.notes, self.hotspots, growing=self.hotspots)
 
     def refresh(self) -> None:
-        result, explained = self.state.result, self.state.explained
-        self.slide_name.say(
-            f"{result.slide.name}, by the model {result.model.name}" if result else ""
-        )
-        self.call.say(result.headline if result else "")
-        self.details.say(
-            *([result.probability_text, result.shares_text, *result.reasons] if result else [])
-        )
-        self.notes.say(*(result.notes if result else []))
-        self.ranking.clear()
-        self.spectrum.plot(None)
-        self.findings.setVisible(explained)
-        if not (explained and result and result.field_scores is not None):
+        if not (result := self.state.result):
+            for text in (self.call, self.details, self.notes):
+                text.say()
             return
-        other = rival(result, self.state.results.values())
-        mark = " (NOT VALID)" * (not result.valid)
-        self.second_opinion.say(disagreement(result, other) if other else "")
-        self.overlays[layers.DISAGREEMENT].setVisible(other is not None)
-        self.overlays[layers.EVIDENCE].setChecked(True)
-        kind, count = "Tiles" if result.slide.scan else "Fields", len(result.slide.fields)
-        shown = f" ({MOST_RANKED} of {count:,})" * (count > MOST_RANKED)
-        self.ranking_title.say(f"{kind}, most suspicious first{shown}{mark}")
-        for index in result.ranking[:MOST_RANKED]:
-            probability = f":  {percent(expit(result.field_scores[index]))}" * result.valid
-            if result.unassessed_maps and result.unassessed_maps.grids[index].values.min() == 1:
-                probability = ":  not assessed"
-            self.ranking.addItem(result.slide.fields[index].name + probability)
-        if result.slide.scan or result.band_attention is None:
-            return
-        bands = result.model.card.acquisition.bands
-        self.spectrum.plot(
-            partial(
-                band_attention,
-                bands=bands,
-                weights=result.band_attention,
-                title=result.attention_title + mark,
-            )
-        )
-
-    def _fly(self, place: int) -> None:
-        if place >= 0 and (result := self.state.result):
-            field = result.slide.fields[result.ranking[place]]
-            self.state.layer_manager.fly_to(field.origin, field.extent)
+        self.call.say(result.headline)
+        self.details.say(result.probability_text, *result.reasons, result.unassessed_text)
+        self.notes.say(*result.notes)

@@ -1,134 +1,195 @@
 """The reviewer's own answer for the current slide."""
 
-import getpass
-from collections.abc import Sequence
-from typing import Any
+import html
+import re
+from functools import partial
+from pathlib import Path
 
-from qtpy.QtWidgets import QComboBox, QLineEdit
+from qtpy.QtCore import QSignalBlocker, Qt
+from qtpy.QtGui import QMouseEvent
+from qtpy.QtWidgets import (
+    QFileDialog,
+    QGridLayout,
+    QInputDialog,
+    QLabel,
+    QMessageBox,
+    QPushButton,
+    QSizePolicy,
+    QTextEdit,
+    QWidget,
+)
 
-from napari_mshan.gui.widgets import Panel, Text, button, row
-from napari_mshan.review.store import SignOff, reviewer_key
-from napari_mshan.viewer import layers
-from napari_mshan.viewer.state import ViewerState
+from napari_mshan.gui.signoff_controller import SignOffController
+from napari_mshan.gui.widgets import WARNING, Panel, Text, button, line_edit, row
+from napari_mshan.io.labels import class_of, split_classes
+from napari_mshan.review.store import SignOff
 
-USUAL_CLASSES = ("normal", "tumour")
+ACROSS, KEYED = 4, 9
+
+
+class SingleClickButton(QPushButton):
+    """A double click counts once: the second click would fall on the next slide."""
+
+    def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
+        event.accept()
 
 
 class SignOffPanel(Panel):
-    """What a reviewer types or draws for a slide waits for them, and is shown to nobody else."""
-
-    def __init__(self, state: ViewerState) -> None:
+    def __init__(self, controller: SignOffController) -> None:
         super().__init__()
-        self.state = state
-        self.title, self.history = Text(style="font-weight: bold;"), Text()
-        self.reviewer, self.patient = QLineEdit(getpass.getuser()), QLineEdit()
-        self.comment = QLineEdit(placeholderText="comment")
-        self.decision = QComboBox(editable=True)
-        self.decision.lineEdit().setPlaceholderText("your finding")
-        self.draw = button("Draw regions", self._draw)
-        self.sign, self.defer = button("Sign off"), button("Defer")
-        self.classes: list[str] = []
-        self._drafts: dict[tuple[str, str], dict[str, Any]] = {}
-        """By reviewer and slide, the entries that differ from those that the form began with."""
-        self._owner, self._signed = ("", ""), False
-        self._regions: list[dict[str, Any]] = []
-        self._initial = self._entries()
-        self.lay_out(
-            self.title,
-            row("Patient", self.patient, self.decision),
-            self.comment,
-            row(self.draw, self.defer, self.sign),
-            self.history,
+        self.controller, self.form = controller, controller.form
+        self.message, self.history = Text(style=WARNING), Text()
+        self.patient, self.accession, self.reviewer = (line_edit() for _ in range(3))
+        self.reviewer.setText(controller.table.reviewer)
+        self.comment = QTextEdit(
+            placeholderText="Comment", tabChangesFocus=True, acceptRichText=False
+        )
+        self.comment.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
+        self.comment.setFixedHeight(2 * self.fontMetrics().height() + 20)
+        self.findings: dict[str | None, QPushButton] = {}
+        """By class; None defers."""
+        self._choices = QGridLayout(choices := QWidget())
+        self._choices.setSpacing(4)
+        self._choices.setContentsMargins(0, 0, 0, 0)
+        self.sign_next, self.sign = SingleClickButton("Sign and next"), SingleClickButton("Sign")
+        self.sign_next.setStyleSheet("font-weight: bold;")
+        self.sign_next.clicked.connect(lambda: self.sign_off(advance=True))
+        self.sign.clicked.connect(lambda: self.sign_off(advance=False))
+        self.report = button("Report", partial(self.message.attempt, self._report), "Of the case")
+        actions = row(self.sign_next, self.sign, self.report)
+        actions.layout().setStretch(0, 2)
+        # What comes and goes is on top, so that the controls stay where they are.
+        self.lay_out(self.message, self.history, self._names(), choices, self.comment, actions)
+
+        self.patient.textChanged.connect(lambda text: self.form.edit(patient=text))
+        self.accession.textChanged.connect(lambda text: self.form.edit(accession=text))
+        self.comment.textChanged.connect(lambda: self.form.edit(comment=self.comment.toPlainText()))
+        self.reviewer.textChanged.connect(self._on_reviewer)
+        self.reviewer.editingFinished.connect(self._accept_name)
+        for edit in (self.patient, self.accession, self.reviewer):
+            edit.returnPressed.connect(self.setFocus)
+        self._owner = self.form.owner
+        self.refresh()
+
+    def choose(self, number: int) -> None:
+        """By its key: 0 defers."""
+        if number < len(self.findings):
+            list(self.findings.values())[number - 1].click()
+
+    def sign_off(self, *, advance: bool) -> None:
+        def sign() -> None:
+            if self.controller.sign(self._confirm) and advance:
+                self.controller.worklist.open_next_waiting()
+
+        self.setFocus()
+        self._accept_name()
+        self.message.attempt(sign)
+
+    def refresh(self) -> None:
+        controller, draft = self.controller, self.form.draft
+        if self._owner != self.form.owner:
+            self._owner = self.form.owner
+            self.message.say()
+        for edit, text in ((self.patient, draft.patient), (self.accession, draft.accession)):
+            if edit.text() != text:
+                with QSignalBlocker(edit):
+                    edit.setText(text)
+        if self.comment.toPlainText() != draft.comment:
+            with QSignalBlocker(self.comment):
+                self.comment.setPlainText(draft.comment)
+        if list(self.findings) != [*(classes := controller.classes), None]:
+            self._offer(classes)
+        listed, chosen = controller.listing is not None, draft.decision
+        for name, choice in self.findings.items():
+            choice.setEnabled(listed and (name is None or controller.state.slide is not None))
+            choice.setChecked(name == (chosen and (class_of(chosen, classes) or chosen)))
+        for control in (self.patient, self.accession, self.comment, self.other):
+            control.setEnabled(listed)
+        for action in (self.sign_next, self.sign, self.report):
+            action.setEnabled(listed)
+        self._show_history(controller.history)
+
+    def _show_history(self, entries: list[SignOff]) -> None:
+        last, earlier = entries[-1] if entries else None, len(entries[:-1])
+        self.history.say(
+            f"On record: {last.decision or 'deferred'}, by {last.reviewer}, {last.when}"
+            if last
+            else "",
+            f"It follows {earlier} earlier entr{'ies' if earlier > 1 else 'y'}." * bool(earlier),
+        )
+        self.history.setToolTip("".join(f"<p>{html.escape(str(e))}</p>" for e in reversed(entries)))
+
+    def _names(self) -> QWidget:
+        grid = QGridLayout(holder := QWidget())
+        grid.setVerticalSpacing(0)
+        grid.setContentsMargins(0, 0, 0, 0)
+        edits = {"Patient": self.patient, "Accession": self.accession, "Reviewer": self.reviewer}
+        for place, (name, edit) in enumerate(edits.items()):
+            grid.addWidget(QLabel(name), 0, place)
+            grid.addWidget(edit, 1, place)
+        return holder
+
+    def _offer(self, classes: list[str]) -> None:
+        while item := self._choices.takeAt(0):
+            item.widget().hide()
+            item.widget().deleteLater()
+        labels = {
+            name: f"{number}  " * (number <= KEYED) + name.replace("&", "&&")
+            for number, name in enumerate(classes, 1)
+        }
+        self.findings = {
+            name: button(label, partial(self._choose, name))
+            for name, label in [*labels.items(), (None, "0  Defer")]
+        }
+        for choice in self.findings.values():
+            choice.setCheckable(True)
+        self.other = button("Other…", partial(self.message.attempt, self._add), "Add a class")
+        across = ACROSS if max(map(len, classes)) <= 9 else 2
+        for place, choice in enumerate([*self.findings.values(), self.other]):
+            choice.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+            self._choices.addWidget(choice, *divmod(place, across))
+
+    def _choose(self, name: str | None) -> None:
+        self.message.say()
+        self.form.edit(decision=name)
+
+    def _add(self) -> None:
+        name, given = QInputDialog.getText(self, "Add a class", "The name of the new finding:")
+        if not (given and (name := name.strip())):
+            return
+        for known in self.controller.classes:
+            if any(split_classes([name, known])) and not self._ask(
+                f"{name!r} may mean the same as {known!r}. Add it as a class of its own?"
+            ):
+                return self._choose(known)
+        self.controller.add_class(name)
+
+    def _confirm(self, last: SignOff) -> bool:
+        return self._ask(
+            f"{last.reviewer} signed this slide as {last.decision} on {last.when}. Amend it? "
+            "The earlier entry stays on record."
         )
 
-    @property
-    def name(self) -> str:
-        """The reviewer, or '' while the name is being typed: its start may be another's."""
-        return "" if self.reviewer.isModified() else self.reviewer.text().strip()
+    def _ask(self, question: str) -> bool:
+        answers = QMessageBox.StandardButton
+        text = f"<p>{html.escape(question)}</p>"
+        return answers.Yes == QMessageBox.question(
+            self, "Sign-off", text, answers.Yes | answers.No, answers.No
+        )
 
-    def switch(self, patient: str, last: SignOff | None, *, blind: bool) -> None:
-        """Take up the current slide and reviewer, from their draft or else the last sign-off."""
-        slide, before = self.state.slide, self._owner
-        self._owner = (reviewer_key(self.name), slide.fingerprint if slide else "")
-        edits = {
-            key: value for key, value in self._entries().items() if value != self._initial[key]
-        }
-        # Outside blind review, correcting one's name keeps what was not yet signed.
-        if before[1] == self._owner[1] and not (before[0] and (blind or self._signed)):
-            edits = self._drafts.pop(self._owner, {}) | edits
-        else:
-            self._drafts[before], self._signed = edits, self._signed and before == self._owner
-            edits = self._drafts.pop(self._owner, {})
-        self._initial = {
-            "patient": patient or (last.patient if last else ""),
-            "decision": "",
-            "comment": "",
-            "regions": last.regions if last else [],
-        }
-        self._show(self._initial | edits)
-        self.title.say(f"Your sign-off for {slide.name}" if slide else "No slide is open to sign")
-        self.setEnabled(slide is not None)
+    def _report(self) -> None:
+        draft, listing = self.form.draft, self.controller.listing
+        name = draft.accession or draft.patient or (Path(listing.path).stem if listing else "")
+        name = re.sub(r"[^\w.-]+", "_", name) + ".pdf"
+        if file := QFileDialog.getSaveFileName(self, "Save the report", name, "PDF (*.pdf)")[0]:
+            self.controller.write_report(Path(file))
 
-    def show_patient(self, patient: str) -> None:
-        """The worklist's patient, which takes the place of an earlier one."""
-        current = self.state.slide and self.state.slide.fingerprint == self._owner[1]
-        if current and patient and patient != self._initial["patient"]:
-            self._initial["patient"] = patient
-            self.patient.setText(patient)
+    def _accept_name(self) -> None:
+        if self.reviewer.isModified():
+            self.reviewer.setModified(False)
+            self._on_reviewer()
 
-    def mark_signed(self) -> None:
-        self._signed = True
-
-    def offer_classes(self, classes: Sequence[str]) -> None:
-        typed, self.classes = self.decision.currentText(), list(classes)
-        self.decision.clear()
-        self.decision.addItems(list(dict.fromkeys(classes or USUAL_CLASSES)))
-        self.decision.setCurrentIndex(-1)
-        self.decision.setEditText(typed)
-
-    def show_history(self, entries: Sequence[SignOff]) -> None:
-        self.history.say(*map(str, reversed(entries)))
-
-    def answers(self) -> dict[str, Any]:
-        """The regions are those on the canvas."""
-        self._regions = []
-        self._note_regions()
-        texts = {
-            name: getattr(self, name).text().strip() for name in ("reviewer", "patient", "comment")
-        }
-        return texts | {"regions": self._regions}
-
-    def _entries(self) -> dict[str, Any]:
-        return {
-            "patient": self.patient.text(),
-            "decision": self.decision.currentText(),
-            "comment": self.comment.text(),
-            "regions": self._regions,
-        }
-
-    def _show(self, entries: dict[str, Any]) -> None:
-        layer_manager, display = self.state.layer_manager, self.state.display
-        self.patient.setText(entries["patient"])
-        self.decision.setEditText(entries["decision"])
-        self.comment.setText(entries["comment"])
-        if entries["regions"] != self._regions:
-            layer_manager.remove(layer_manager.layers(layers.REGIONS))
-        self._regions = entries["regions"]
-        if self._regions and display and not layer_manager.layers(layers.REGIONS):
-            layer = layer_manager.add(layers.drawing_layer(display, layers.REGIONS))
-            layer.add(
-                [region["points"] for region in self._regions],
-                shape_type=[region["kind"] for region in self._regions],
-            )
-            layer.events.data.connect(self._note_regions)
-
-    def _draw(self) -> None:
-        if self.state.display:
-            self.state.layer_manager.draw_on(
-                self.state.display, layers.REGIONS
-            ).events.data.connect(self._note_regions)
-
-    def _note_regions(self) -> None:
-        for layer in self.state.layer_manager.layers(layers.REGIONS):
-            shapes = zip(layer.shape_type, layer.data, strict=True)
-            self._regions = [{"kind": kind, "points": points.tolist()} for kind, points in shapes]
+    def _on_reviewer(self) -> None:
+        worklist = self.controller.worklist
+        name = "" if self.reviewer.isModified() else self.reviewer.text().strip()
+        worklist.set_blind(worklist.blind, name)

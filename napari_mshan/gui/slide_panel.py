@@ -62,10 +62,8 @@ class SlidePanel(Panel):
             )
         )
         self.lay_out(
-            row(self.open_slide, self.open_cube),
             row(self.colour, self.pin),
             self.about,
-            self.quality,
             self.details,
         )
 

@@ -91,7 +91,7 @@ class TeachDock(Dock):
         """Qt shows a dock even behind another's tab, and only its frame tells which is in front."""
         if not self._followed and isinstance(frame := self.parent(), QDockWidget):
             self._followed = True
-            self.follow(frame.visibilityChanged, self._on_visible)
+            frame.visibilityChanged.connect(self._on_visible)
             QTimer.singleShot(0, lambda: self._on_visible(not self.visibleRegion().isEmpty()))
         super().showEvent(event)
 

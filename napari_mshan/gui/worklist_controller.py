@@ -1,28 +1,20 @@
-"""The worklist's state and actions. The Worklist dock only lays them out."""
+"""The worklist's state and actions. They outlive the docks, which only lay them out."""
 
+import getpass
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from qtpy.QtCore import QObject, QTimer, Signal
+from qtpy.QtCore import QObject, QSettings, QTimer, Signal
 
 from napari_mshan.errors import InputError
 from napari_mshan.gui.background_diagnosis import BackgroundDiagnosis, open_result_cache
 from napari_mshan.gui.tasks import TaskRunner
 from napari_mshan.gui.worklist_table import WorklistTable
-from napari_mshan.io.inputs import has_changed, slide_key
-from napari_mshan.io.slide import Slide
+from napari_mshan.io.inputs import has_changed
 from napari_mshan.progress import Progress
-from napari_mshan.review.store import SignOff, Store, WorklistEntry
-from napari_mshan.review.worklist import (
-    SignOffs,
-    SlideStatus,
-    add_slides,
-    entry_for,
-    export_cohort,
-    export_worklist,
-)
+from napari_mshan.review.store import Store, WorklistEntry, default_store
+from napari_mshan.review.worklist import SignOffs, SlideStatus, add_slides, entry_for
 from napari_mshan.viewer.diagnosing import explain
 from napari_mshan.viewer.layers import LayerData
 from napari_mshan.viewer.state import ViewerState
@@ -38,13 +30,20 @@ class WorklistController(QObject):
     failed = Signal(str)
     said = Signal(str)
 
-    def __init__(self, state: ViewerState, parent: QObject) -> None:
-        super().__init__(parent)
+    def __init__(self, state: ViewerState) -> None:
+        super().__init__()
         self.state, self.table = state, WorklistTable()
         self.background = BackgroundDiagnosis(self)
+        self.memory = QSettings(
+            str(default_store().with_suffix(".ini")), QSettings.Format.IniFormat
+        )
         self.store: Store | None = None
         self.listings: list[WorklistEntry] = []
-        self.device, self.reviewer = "auto", ""
+        self.added_classes: list[str] = []
+        self.opened: str | None = None
+        """The path of the slide that is on the canvas, is coming, or could not be read."""
+        self.listed = False
+        """Whether the list is on show. Only then are its slides diagnosed in the background."""
         self._tasks: list[TaskRunner] = []
         self._recorded: set[tuple[str, str]] = set()
         """The reviewers and slides that the store is known to have as seen."""
@@ -57,6 +56,17 @@ class WorklistController(QObject):
         )
         for runner in (self.background.runner, state.loader):
             runner.failed.connect(self.failed)
+        if self.memory.contains("model") and not state.model_chosen:
+            state.use_model(self.memory.value("model", "", str) or None)
+        state.opener.failed.connect(self._on_unreadable)
+        state.slide_changed.connect(self._on_slide)
+        state.result_changed.connect(self._record_seen)
+        state.model_changed.connect(self._on_model)
+        self.set_blind(
+            self.memory.value("blind", False, bool),
+            self.memory.value("reviewer", "", str) or getpass.getuser(),
+        )
+        self._on_slide()
 
     @property
     def busy(self) -> bool:
@@ -75,35 +85,61 @@ class WorklistController(QObject):
         """The open slide, whether or not it is on the list."""
         return entry_for(self.state.slide, self.listings) if self.state.slide else None
 
+    @property
+    def unreadable(self) -> WorklistEntry | None:
+        """The listed slide that was last asked for, if it did not open."""
+        if self.state.slide or not self.table.statuses.get(self.opened or "", SlideStatus()).error:
+            return None
+        return next((entry for entry in self.listings if entry.path == self.opened), None)
+
+    @property
+    def blind(self) -> bool:
+        return self.table.hides is not None
+
+    def connect_store(self) -> None:
+        if not self.store:
+            self.use_store(Path(self.memory.value("file") or default_store()))
+
     def use_store(self, path: Path) -> None:
         self.store, self.listings, self.table.statuses = Store(path), [], {}
         self._recorded = set()
-        self._poll.start()
         self.reload()
 
-    def follow_model(self) -> None:
-        self.table.statuses = {}
-        self._screen()
-        self._take({})
-        self._load_result()
+    def show_list(self, listed: bool) -> None:
+        self.listed = listed
+        if listed:
+            self._poll.start()
+            self._screen()
+        else:
+            for runner in (self.background.runner, self.state.loader):
+                runner.cancel()
+            self._poll.stop()
+            self._recheck.stop()
 
     def set_blind(self, blind: bool, reviewer: str) -> None:
-        self.reviewer = reviewer
-        self.table.hides = (
-            (lambda fingerprint: not self.table.signoffs.decided_by(self.reviewer, fingerprint))
-            if blind
-            else None
-        )
-        hides = self.table.hides
-        self.state.blind(hides and (lambda slide: hides(slide.fingerprint)))
+        """`reviewer` is '' while a name is being typed: its start may be another's."""
+        table = self.table
+        self.memory.setValue("blind", blind)
+        if reviewer:
+            self.memory.setValue("reviewer", reviewer)
+
+        def hides(fingerprint: str | None) -> bool:
+            return not table.signoffs.decided_by(table.reviewer, fingerprint)
+
+        table.reviewer, table.hides = reviewer, hides if blind else None
+        self.state.blind((lambda slide: hides(slide.fingerprint)) if blind else None)
         self._take({})
-        self._load_result()
+        self.load_result()
+
+    def search(self, text: str) -> None:
+        self.table.search = text
+        self._take({})
 
     def reload(self) -> None:
-        store = self._store()
+        store = self.required_store()
         self._version = store.path.stat().st_mtime_ns
         before, self.listings = self.listings, store.listings()
-        self.table.signoffs = SignOffs(store.signoffs())
+        self.table.signoffs, self.added_classes = SignOffs(store.signoffs()), store.classes()
         old = {entry.path: entry.options for entry in before}
         altered = [
             entry for entry in self.listings if old.get(entry.path, entry.options) != entry.options
@@ -122,114 +158,58 @@ class WorklistController(QObject):
             if notes:
                 self.failed.emit("\n".join(notes))
 
-        store = self._store()
-        self._in_background(lambda _: add_slides(store, source), done)
+        store = self.required_store()
+        self.in_background(lambda _: add_slides(store, source), done)
 
     def remove(self, listings: list[WorklistEntry]) -> None:
-        self._store().remove(entry.path for entry in listings)
+        self.required_store().remove(entry.path for entry in listings)
         self.reload()
 
     def open(self, listing: WorklistEntry) -> None:
         """The last slide goes at once, so that nothing can be signed for it by mistake."""
-        self.state.open(listing.path, self._load_result, **listing.options)
+        self.opened = listing.path
+        self.state.open(listing.path, self.load_result, **listing.options)
         self.state.close_slide()
 
-    def record_seen(self) -> None:
+    def step(self, by: int) -> None:
+        paths = self.table.paths(self.table.rows)
+        place = paths.index(self.opened) + by if self.opened in paths else 0
+        if 0 <= place < len(paths):
+            self.open(self.table.rows[place])
+
+    def open_next_waiting(self) -> None:
+        """The next slide that has no entry, going round the list."""
+        table = self.table
+        paths = table.paths(table.ordered)
+        start = paths.index(self.opened) + 1 if self.opened in paths else 0
+        shown, following = (
+            set(table.paths(table.rows)),
+            table.ordered[start:] + table.ordered[:start],
+        )
+        waiting = (e for e in following if e.path in shown and not table.signoff(e))
+        if self.listed and (listing := next((e for e in waiting if e.path != self.opened), None)):
+            self.open(listing)
+
+    def _record_seen(self) -> None:
         """An answer is not blind if the model's was on screen: in the table, or as a result."""
         if not self.table.hides:
             statuses = self.table.statuses.values()
             self.state.seen |= {str(status.fingerprint) for status in statuses if status.diagnosed}
-        new = {(self.reviewer, fingerprint) for fingerprint in self.state.seen} - self._recorded
-        if new and self.store and self.reviewer:
+        reviewer = self.table.reviewer
+        new = {(reviewer, fingerprint) for fingerprint in self.state.seen} - self._recorded
+        if new and self.store and reviewer:
             self._recorded |= new
             try:
-                self.store.mark_seen(self.reviewer, [fingerprint for _, fingerprint in new])
+                self.store.mark_seen(reviewer, [fingerprint for _, fingerprint in new])
             except InputError as error:
                 self.failed.emit(str(error))
 
-    def sign(self, decision: str | None, answers: dict[str, Any]) -> None:
-        state, store, listing = self.state, self._store(), self.current
-        if not listing:
-            return
-        slide, status = (
-            self._unchanged_slide(),
-            self.table.statuses.get(listing.path, SlideStatus()),
-        )
-        checksum = call = None
-        if result := state.result:
-            checksum, call = result.model.checksum, result.call
-        elif state.hidden and status.inputs == slide_key(slide):
-            checksum, call = status.model, status.call
-        fingerprint = slide.fingerprint
-        seen = fingerprint in state.seen or store.has_seen(answers["reviewer"], fingerprint)
-        store.sign(
-            SignOff(
-                listing.path,
-                fingerprint,
-                decision=decision,
-                model_checksum=checksum,
-                model_call=call,
-                blind=state.hidden and not seen,
-                **answers,
-            )
-        )
-        store.add([WorklistEntry(listing.path, answers["patient"], listing.options)])
-        self.reload()
-        self.set_blind(self.table.hides is not None, self.reviewer)
-
-    def export_slide(self, out: Path) -> None:
-        from napari_mshan.review.exports import export_slide
-
-        if not self.state.slide or self.state.hidden:
-            raise InputError("Open a slide first, and in blind review sign it off.")
-        slide = self._unchanged_slide()
-        history = self.table.signoffs.history(slide.fingerprint)
-        job = partial(export_slide, out, slide, self.state.result, history)
-        self._in_background(lambda _: job(), lambda folder: self.said.emit(f"Wrote {folder}"))
-
-    def export_worklist(self, path: Path) -> None:
-        table = self.table
-        export_worklist(
-            path, [(entry, table.status(entry), table.signoff(entry)) for entry in table.rows]
-        )
-        self.said.emit(f"Wrote {path}")
-
-    def export_cohort(self, path: Path) -> None:
-        def done(counts: tuple[int, int]) -> None:
-            left_out = f" {counts[1]} are left out: deferred, moved or changed." * bool(counts[1])
-            self.said.emit(f"Wrote {counts[0]} slides to {path}.{left_out}")
-
-        hides = self.table.hides or (lambda _: False)
-        entries = [
-            signoff for signoff in self._store().signoffs() if not hides(signoff.fingerprint)
-        ]
-        job = partial(export_cohort, path, entries, self.listings)
-        self._in_background(lambda _: job(), done)
-
-    def close(self) -> None:
-        for runner in (self.background.runner, self.state.loader, *self._tasks):
-            runner.cancel()
-        self._poll.stop()
-        self._recheck.stop()
-        self.state.blind(None)
-
-    def _store(self) -> Store:
+    def required_store(self) -> Store:
         if not self.store:
             raise InputError("No worklist file is open.")
         return self.store
 
-    def _unchanged_slide(self) -> Slide:
-        slide = self.state.slide
-        assert slide
-        if has_changed(slide):
-            self.state.reopen(self._load_result)
-            raise InputError(
-                f"The files of {slide.name} have changed, so it was opened again. Nothing was "
-                "stored: look at it first."
-            )
-        return slide
-
-    def _in_background(self, job: Callable[[Progress], Any], then: Callable[[Any], None]) -> None:
+    def in_background(self, job: Callable[[Progress], Any], then: Callable[[Any], None]) -> None:
         """A job that no later one cancels."""
         runner = next((task for task in self._tasks if not task.busy), None)
         if runner is None:
@@ -237,12 +217,33 @@ class WorklistController(QObject):
             runner.failed.connect(self.failed)
         runner.start(job, then)
 
+    def _on_slide(self) -> None:
+        state, listing = self.state, self.current
+        coming = state.opener.busy and state.request and str(state.request[0])
+        if listing or coming != self.opened:
+            self.opened = listing.path if listing else None
+        if listing and self.table.statuses.get(listing.path, SlideStatus()).error:
+            del self.table.statuses[listing.path]  # it has been mended
+            self._screen()
+        self.changed.emit()
+
+    def _on_unreadable(self, message: str) -> None:
+        if not self.state.slide and self.state.request and self.state.request[0] == self.opened:
+            self._take({str(self.opened): SlideStatus(error=message)})
+
+    def _on_model(self) -> None:
+        self.memory.setValue("model", self.state.model or "")
+        self.table.statuses = {}
+        self._screen()
+        self._take({})
+        self.load_result()
+
     def _screen(self) -> None:
-        if self.store:
+        if self.store and self.listed:
             waiting_first = sorted(
                 self.listings, key=lambda entry: entry.path in self.table.statuses
             )
-            self.background.start(self.store, waiting_first, self.state.model, self.device)
+            self.background.start(self.store, waiting_first, self.state.model, self.state.device)
 
     def _look_again(self) -> None:
         """A slide's files may have changed since its row was filled in."""
@@ -256,25 +257,25 @@ class WorklistController(QObject):
         if not (state.slide and listing and (status := statuses.get(listing.path))):
             return
         if has_changed(state.slide):
-            state.reopen(self._load_result)
+            state.reopen(self.load_result)
         elif state.result and status.model not in (None, state.result.model.checksum):
             state.set_result(None)
-            self._load_result()
+            self.load_result()
 
     def _take(self, statuses: dict[str, SlideStatus]) -> None:
         self.table.statuses |= statuses
         self.table.arrange(self.listings)
-        self.record_seen()
+        self._record_seen()
         self.changed.emit()
 
     def _notice_others(self) -> None:
         try:
-            if self._store().path.stat().st_mtime_ns != self._version:
+            if self.required_store().path.stat().st_mtime_ns != self._version:
                 self.reload()
         except (InputError, OSError) as error:
             self.failed.emit(str(error))
 
-    def _load_result(self) -> None:
+    def load_result(self) -> None:
         state, listing, store = self.state, self.current, self.store
         slide, display, model = state.slide, state.display, state.model
         others = list(state.results.values())
@@ -282,11 +283,12 @@ class WorklistController(QObject):
             not (slide and display and store and model and listing in self.listings)
             or state.hidden
             or state.result
+            or state.diagnoser.busy
         ):
             return
 
         def job(progress: Progress) -> tuple[SlideStatus, Result, list[LayerData]]:
-            result_cache = open_result_cache(store, model, self.device, progress)
+            result_cache = open_result_cache(store, model, state.device, progress)
             result = result_cache.result(listing.path, slide, progress)
             status = result_cache.status(listing.path, slide, progress)
             return status, result, explain(result, display, others)

@@ -6,102 +6,92 @@ from pathlib import Path
 from typing import Any
 
 from napari import Viewer
-from qtpy.QtCore import QItemSelectionModel, QModelIndex, QSettings
-from qtpy.QtWidgets import QAbstractItemView, QCheckBox, QFileDialog, QHeaderView, QMenu, QTableView
+from qtpy.QtCore import QItemSelectionModel, QModelIndex, QSignalBlocker, Qt
+from qtpy.QtGui import QHideEvent, QShowEvent
+from qtpy.QtWidgets import (
+    QAbstractItemView,
+    QCheckBox,
+    QFileDialog,
+    QHeaderView,
+    QMenu,
+    QProgressBar,
+    QTableView,
+)
 
-from napari_mshan.errors import InputError
-from napari_mshan.gui.model_box import ModelBox
-from napari_mshan.gui.signoff_panel import SignOffPanel
-from napari_mshan.gui.widgets import WARNING, Bar, Dock, Text, button, row
-from napari_mshan.gui.worklist_controller import WorklistController
+from napari_mshan.gui import screen
+from napari_mshan.gui.binding import signing_of
+from napari_mshan.gui.widgets import WARNING, Bar, Dock, Text, button, line_edit, row
+from napari_mshan.gui.worklist_table import WorklistTable
 from napari_mshan.io.inputs import has_changed
-from napari_mshan.review.store import default_store
-
-KEYS = {"PageDown": 1, "PageUp": -1}
 
 
 class WorklistDock(Dock):
     def __init__(self, napari_viewer: Viewer) -> None:
         super().__init__(napari_viewer)
-        state = self.state
-        self.controller = controller = WorklistController(state, self)
-        self.memory = QSettings(
-            str(default_store().with_suffix(".ini")), QSettings.Format.IniFormat
-        )
-        self.form = SignOffPanel(state)
-        self.model = ModelBox(self, optional=True)
-        self.blind = QCheckBox("Blind")
+        self.setMinimumWidth(screen.LEFT[0])
+        self.signing = signing_of(self.state)
+        self.controller = controller = self.signing.worklist
+        self.search = line_edit("Search patients, slides and findings")
+        self.search.setClearButtonEnabled(True)
+        self.blind = QCheckBox("Blind", checked=controller.blind)
         self.blind.setToolTip("Hide the model's answer until you have given yours")
-        self.view = _table_view(controller)
+        self.view, self.progress = _table_view(controller.table), QProgressBar()
         self.bar, self.message, self.status = Bar(), Text(style=WARNING), Text()
-        self.verdict, self.notes = Text(), Text(style=WARNING)
+        self.cautions = Text(style=WARNING)
         more = button("More")
         more.setMenu(self._menu())
+        finding = row(self.search, self.blind)
+        finding.layout().setStretch(1, 0)
         self.lay_out(
             row(button("Add folder", self._add_folder), button("Add table", self._add_table), more),
-            row("Model", self.model),
-            row("Reviewer", self.form.reviewer, self.blind),
+            finding,
             self.view,
             self.bar,
+            self.progress,
             self.message,
-            self.verdict,
-            self.notes,
-            self.form,
+            self.cautions,
             self.status,
+            growing=self.view,
         )
-        self._recall()
-
         self.view.selectionModel().selectionChanged.connect(self._on_highlight)
         self.view.clicked.connect(self._on_click)
-        self.view.activated.connect(self._on_click)
-        self.blind.toggled.connect(self._on_blind)
-        self.form.reviewer.textChanged.connect(self._on_blind)
-        self.form.reviewer.editingFinished.connect(self._accept_name)
-        self.form.sign.clicked.connect(lambda: self._try(self._sign))
-        self.form.defer.clicked.connect(lambda: self._try(self._sign, True))
-        controller.changed.connect(self._on_list)
-        controller.failed.connect(self.message.say)
-        controller.said.connect(self.status.say)
-        controller.background.runner.busy_changed.connect(self.bar.set_busy)
-        controller.background.runner.progressed.connect(self.bar.advance)
-        self.follow(state.slide_changed, self._on_slide)
-        self.follow(state.result_changed, self._on_result)
-        self.follow(state.model_changed, self._on_model)
-        self.follow(state.opener.failed, self.message.say)
-        self.closed.connect(self._close)
-        for key, step in KEYS.items():
-            state.viewer.bind_key(key, lambda _, step=step: self.step(step), overwrite=True)
-        self._opened: str | None = None
-        """The highlighted row's path. The canvas holds that slide, or none."""
-        self._on_blind()
-        self._try(controller.use_store, Path(self.memory.value("file") or default_store()))
-        self._on_slide()
+        self.blind.toggled.connect(lambda on: controller.set_blind(on, controller.table.reviewer))
+        self.search.textChanged.connect(controller.search)
+        self.search.returnPressed.connect(self._open_first)
+        self.follow(controller.changed, self._refresh)
+        self.follow(controller.failed, self.message.say)
+        self.follow(controller.background.runner.busy_changed, self.bar.set_busy)
+        self.follow(controller.background.runner.progressed, self.bar.advance)
+        self.follow(self.state.result_changed, self._refresh)
+        self.docked.connect(lambda: screen.restore(self.state.viewer))
+        self.on_close(partial(controller.show_list, False))
+        self.message.attempt(controller.connect_store)
+        controller.show_list(True)
+        controller.search("")
 
-    def open_row(self, place: int) -> None:
-        listing = self.controller.table.rows[place]
-        self._opened = listing.path
-        self.message.say()
-        self.controller.open(listing)
+    def start_search(self) -> None:
+        self.search.setFocus()
+        self.search.selectAll()
 
-    def step(self, by: int) -> None:
-        paths = [entry.path for entry in self.controller.table.rows]
-        place = paths.index(self._opened) + by if self._opened in paths else 0
-        if 0 <= place < len(paths):
-            self.open_row(place)
+    def showEvent(self, event: QShowEvent) -> None:
+        screen.show_layer_docks(self.window(), False)
+
+    def hideEvent(self, event: QHideEvent) -> None:
+        if not event.spontaneous():  # as it is when the window is minimised
+            screen.show_layer_docks(self.window(), True)
 
     def _menu(self) -> QMenu:
-        menu, controller = QMenu(self), self.controller
+        menu, controller, signing = QMenu(self), self.controller, self.signing
         actions: dict[str, Callable[[], Any]] = {
-            "Open a model file…": self.model.browse,
-            "Export this slide's report and maps…": self._export_slide,
+            "Export this slide's report, outlines and maps…": self._export_slide,
             "Export the worklist as CSV…": partial(
-                self._save, controller.export_worklist, "worklist.csv"
+                self._save, signing.export_worklist, "worklist.csv"
             ),
-            "Export sign-offs as a cohort table…": partial(
-                self._save, controller.export_cohort, "cohort.csv"
+            "Export sign-offs and verdicts for training…": partial(
+                self._save, signing.export_cohort, "cohort.csv"
             ),
             "Take the selected slide off the list": lambda: controller.remove(
-                [controller.table.rows[i.row()] for i in self.view.selectionModel().selectedRows()]
+                [entry for entry in controller.listings if entry.path == controller.opened]
             ),
             "Take signed-off slides off the list": lambda: controller.remove(
                 controller.table.signed()
@@ -109,53 +99,23 @@ class WorklistDock(Dock):
             "Open or start another worklist…": self._choose_store,
         }
         for text, action in actions.items():
-            menu.addAction(text, partial(self._try, action))
+            menu.addAction(text, partial(self.message.attempt, action))
         return menu
 
-    def _try(self, action: Callable[..., Any], *arguments: Any) -> None:
+    def _open(self, place: int) -> None:
         self.message.say()
-        try:
-            action(*arguments)
-        except InputError as error:
-            self.message.say(str(error))
+        self.controller.open(self.controller.table.rows[place])
 
-    def _recall(self) -> None:
-        self.form.reviewer.setText(
-            self.memory.value("reviewer", "", str) or self.form.reviewer.text()
-        )
-        self.blind.setChecked(self.memory.value("blind", False, bool))
-        if self.memory.contains("model") and not self.state.model_chosen:
-            self.state.use_model(self.memory.value("model", "", str) or None)
-
-    def _on_model(self) -> None:
-        self.message.say()
-        self.memory.setValue("model", self.state.model or "")
-        self.controller.follow_model()
-
-    def _accept_name(self) -> None:
-        if self.form.reviewer.isModified():
-            self.form.reviewer.setModified(False)
-            self._on_blind()
-
-    def _on_blind(self) -> None:
-        self.memory.setValue("blind", self.blind.isChecked())
-        self.memory.setValue("reviewer", self.form.reviewer.text())
-        self.controller.set_blind(self.blind.isChecked(), self.form.name)
-        self._fill_form()
-
-    def _sign(self, defer: bool = False) -> None:
-        self._accept_name()
-        decision = None if defer else self.form.decision.currentText().strip()
-        if decision == "":
-            raise InputError("Choose or type your finding, or defer.")
-        self.controller.sign(decision, self.form.answers())
-        self.form.mark_signed()
+    def _open_first(self) -> None:
+        self.view.setFocus()
+        if self.controller.table.rows:
+            self._open(0)
 
     def _on_highlight(self) -> None:
         """However the highlight moved, by mouse or by key, its slide opens."""
         rows = self.view.selectionModel().selectedRows()
-        if rows and self.controller.table.rows[rows[0].row()].path != self._opened:
-            self.open_row(rows[0].row())
+        if rows and self.controller.table.rows[rows[0].row()].path != self.controller.opened:
+            self._open(rows[0].row())
         elif not rows:
             self._highlight()
 
@@ -164,84 +124,53 @@ class WorklistDock(Dock):
         slide, listing = self.state.slide, self.controller.table.rows[index.row()]
         current = slide and self.state.result and self.controller.current == listing
         if not (self.state.opener.busy or (slide and current and not has_changed(slide))):
-            self.open_row(index.row())
+            self._open(index.row())
 
     def _highlight(self) -> None:
-        paths = [entry.path for entry in self.controller.table.rows]
-        wanted = [paths.index(self._opened)] if self._opened in paths else []
+        table, opened = self.controller.table, self.controller.opened
+        wanted = [place for place, entry in enumerate(table.rows) if entry.path == opened]
         selection = self.view.selectionModel()
         if [index.row() for index in selection.selectedRows()] == wanted:
             return
         if wanted:
             flags = QItemSelectionModel.SelectionFlag
-            selection.setCurrentIndex(
-                self.controller.table.index(wanted[0], 0), flags.ClearAndSelect | flags.Rows
-            )
+            selection.setCurrentIndex(table.index(wanted[0], 0), flags.ClearAndSelect | flags.Rows)
         else:
             selection.clear()
 
-    def _on_slide(self) -> None:
-        state, listing = self.state, self.controller.current
-        coming = state.opener.busy and state.request and str(state.request[0])
-        if listing or coming != self._opened:
-            self._opened = listing.path if listing else None
-        self._fill_form()
-        self._refresh()
-
-    def _fill_form(self) -> None:
-        slide, listing = self.state.slide, self.controller.current
-        last = self.controller.table.signoffs.latest(slide.fingerprint) if slide else None
-        self.form.switch(
-            listing.patient if listing else "",
-            None if self.state.hidden else last,
-            blind=self.blind.isChecked(),
-        )
-
-    def _on_list(self) -> None:
-        if listing := self.controller.current:
-            self.form.show_patient(listing.patient)
-        self._refresh()
-
-    def _on_result(self) -> None:
-        self.controller.record_seen()
-        self._refresh()
-
     def _refresh(self) -> None:
-        table, slide, result = self.controller.table, self.state.slide, self.state.result
+        table = self.controller.table
         self._highlight()
-        self.verdict.say(
-            *([result.headline, result.probability_text, *result.reasons] if result else [])
+        with QSignalBlocker(self.blind):
+            self.blind.setChecked(self.controller.blind)
+        entries = [last for entry in table.ordered if (last := table.signoff(entry))]
+        deferred = sum(not last.decision for last in entries)
+        self.progress.setRange(0, len(table.ordered) or 1)
+        self.progress.setValue(len(entries))
+        self.progress.setFormat(
+            f"{len(entries) - deferred} of {len(table.ordered)} signed"
+            + f", {deferred} deferred" * bool(deferred)
         )
-        self.notes.say(*(result.notes if result else table.cautions()))
-        self.form.show_history(
-            table.signoffs.history(slide.fingerprint) if slide and not self.state.hidden else []
-        )
-        classes = next((status.classes for status in table.statuses.values() if status.classes), [])
-        if classes != self.form.classes or not self.form.decision.count():
-            self.form.offer_classes(classes)
+        cautions = next((s.cautions for s in table.statuses.values() if s.diagnosed), [])
+        self.cautions.say(*(() if self.state.result else cautions))
         self.status.say(
-            f"{len(table.signed())} of {len(table.rows)} signed off. Page Down opens the next.",
             table.signoffs.agreement(table.statuses.values()),
+            "Add a folder of slides, or a table of them." * (not table.ordered),
         )
-
-    def _close(self) -> None:
-        self.controller.close()
-        for key in KEYS:
-            self.state.viewer.bind_key(key, None, overwrite=True)
 
     def _add_folder(self) -> None:
         if folder := QFileDialog.getExistingDirectory(self, "A folder of slides"):
-            self._try(self.controller.add, Path(folder))
+            self.message.attempt(self.controller.add, Path(folder))
 
     def _add_table(self) -> None:
         if file := QFileDialog.getOpenFileName(
             self, "A table of slides", "", "Tables (*.csv *.tsv *.txt *.xlsx)"
         )[0]:
-            self._try(self.controller.add, Path(file))
+            self.message.attempt(self.controller.add, Path(file))
 
     def _export_slide(self) -> None:
         if folder := QFileDialog.getExistingDirectory(self, "A folder for the report"):
-            self.controller.export_slide(Path(folder))
+            self.signing.export_slide(Path(folder))
 
     def _save(self, export: Callable[[Path], None], name: str) -> None:
         if file := QFileDialog.getSaveFileName(self, "Export", name, "CSV (*.csv)")[0]:
@@ -253,19 +182,17 @@ class WorklistDock(Dock):
             self, "A worklist, new or existing", "", "Worklists (*.sqlite)", options=keep
         )[0]:
             self.controller.use_store(Path(file))
-            self.memory.setValue("file", file)
+            self.controller.memory.setValue("file", file)
 
 
-def _table_view(controller: WorklistController) -> QTableView:
-    view = QTableView()
-    view.setModel(controller.table)
+def _table_view(table: WorklistTable) -> QTableView:
+    view = QTableView(showGrid=False, wordWrap=False, tabKeyNavigation=False)
+    view.setModel(table)
     view.setSelectionBehavior(QAbstractItemView.SelectionBehavior.SelectRows)
     view.setSelectionMode(QAbstractItemView.SelectionMode.SingleSelection)
+    view.setTextElideMode(Qt.TextElideMode.ElideMiddle)
     view.horizontalHeader().setSectionResizeMode(QHeaderView.ResizeMode.Stretch)
-    view.horizontalHeader().setSectionResizeMode(2, QHeaderView.ResizeMode.Fixed)
-    view.setColumnWidth(2, 76)
+    view.horizontalHeader().setHighlightSections(False)
     view.verticalHeader().hide()
-    view.verticalHeader().setDefaultSectionSize(22)
-    view.setWordWrap(False)
-    view.setFixedHeight(250)
+    view.verticalHeader().setDefaultSectionSize(2 * view.fontMetrics().height() + 6)
     return view

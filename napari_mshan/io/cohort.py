@@ -44,6 +44,7 @@ class Row:
     scale: str = ""
     pixel_size: str = ""
     annotations: str = ""
+    accession: str = ""
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,11 @@ OPENING = ("white", "dark", "band_axis", "wavelengths", "scale", "pixel_size")
 HEADINGS = {name: (name.replace("_", ""),) for name in (*REQUIRED, "split", "batch", *OPENING)} | {
     "slide": ("slide", "slideid"),
     "annotations": ("annotations",),
+    "accession": tuple(
+        noun + ending
+        for noun in ("accession", "case")
+        for ending in ("", "no", "nr", "number", "id")
+    ),
     "patient": (
         *(f"patient{ending}" for ending in ("", "id", "no", "nr", "number", "code")),
         *("subjectid", "participantid", "mrn", "caseid"),

@@ -115,14 +115,25 @@ def regions_by_field(
     slide: Slide, polygons: Iterable[np.ndarray], name: str, colour: Colour
 ) -> bytes:
     """From each polygon's (y, x) corners, counted from the first pixel's centre as in napari."""
-    shapes = [shapely.Polygon(corners[:, ::-1] + 0.5) for corners in polygons]
+    return collection(field_features(slide, map(from_napari, polygons), name, colour))
+
+
+def from_napari(corners: np.ndarray) -> shapely.Polygon:
+    return shapely.Polygon(corners[:, ::-1] + 0.5)
+
+
+def field_features(
+    slide: Slide, polygons: Iterable[shapely.Polygon], name: str, colour: Colour
+) -> list[dict[str, Any]]:
+    """One feature for what the polygons cover of each field."""
+    shapes = np.array(list(polygons), object)
     whole = shapely.union_all(shapely.make_valid(shapes, method="structure", keep_collapsed=False))
     places = [((0, 0), slide.shape)] if slide.scan else [(f.origin, f.extent) for f in slide.fields]
     features = []
     for key, ((top, left), (height, width)) in zip(slide.fingerprints, places, strict=True):
         part = (whole & shapely.box(left, top, left + width, top + height)).buffer(0)
         features += [feature(slide, part, name, colour, key, (top, left))] if part.area else []
-    return collection(features)
+    return features
 
 
 def _outline(plane: Plane, value: int) -> shapely.MultiPolygon:

@@ -81,7 +81,7 @@ def split_classes(labels: Sequence[str], normal: str | None = None) -> Iterator[
             a.casefold() in HEALTHY and b.casefold().startswith(f"{a.casefold()} ")
             for a, b in ((one, other), (other, one))
         )
-        if synonyms or qualified or _misspelt(one, other):
+        if synonyms or qualified or is_misspelt(one, other):
             yield one, other
 
 
@@ -131,7 +131,7 @@ def finding_name(label: str) -> str:
     return f"class {label}" if label.isdigit() else label
 
 
-def _misspelt(one: str, other: str) -> bool:
+def is_misspelt(one: str, other: str) -> bool:
     """Whether they differ in one long word, by a letter added, changed or moved."""
     first, second = (
         re.findall(r"[^\W\d_]+|\S", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", label).casefold())

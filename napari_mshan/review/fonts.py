@@ -18,6 +18,23 @@ def printable(text: str) -> tuple[str, list[str]]:
     return shown, list(dict.fromkeys([BASE, *filter(None, family_of.values())]))
 
 
+def width(text: str) -> float:
+    """Of text that is `printable`, in units of the font's size."""
+    return sum(map(_advance, text))
+
+
+@cache
+def _advance(letter: str) -> float:
+    font = _font(_family_for(letter) or BASE)
+    font.set_size(100, 72)
+    return font.load_char(ord(letter)).linearHoriAdvance / 2**16 / 100
+
+
+@cache
+def _font(family: str) -> FT2Font:
+    return FT2Font(font_manager.findfont(font_manager.FontProperties(family=[family])))
+
+
 @cache
 def _family_for(letter: str) -> str | None:
     if letter.isspace() or (letter.isascii() and letter.isprintable()):
@@ -45,10 +62,6 @@ def _families() -> list[str]:
 @cache
 def _letters(family: str) -> frozenset[int]:
     try:
-        return frozenset(
-            FT2Font(
-                font_manager.findfont(font_manager.FontProperties(family=[family]))
-            ).get_charmap()
-        )
+        return frozenset(_font(family).get_charmap())
     except OSError, RuntimeError:
         return frozenset()

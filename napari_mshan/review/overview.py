@@ -7,18 +7,21 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
 from matplotlib.patches import Patch
+from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 
 from napari_mshan.diagnosis.hotspots import Hotspot
 from napari_mshan.evaluation.plots import to_bytes
 from napari_mshan.io.outputs import write_outputs
 from napari_mshan.io.slide import Slide
+from napari_mshan.messages import length_text
 from napari_mshan.spectra.lazy_image import LazyImage, shrunk
 
 if TYPE_CHECKING:
     from napari_mshan.diagnosis.result import Result
 
-LONGEST_SIDE = 1400
+LONGEST_SIDE, MOST_NAMED = 1400, 100
 EVIDENCE_LIMITS = (-6.0, 6.0)
 """Log-odds: one scale for every slide."""
 EVIDENCE_COLOURS = (
@@ -39,6 +42,10 @@ def draw_overview(axes: Axes, slide: Slide, rgb: LazyImage, result: Result | Non
     height, width = slide.shape
     axes.imshow(shrunk(rgb, LONGEST_SIDE), extent=(0, width, height, 0))
     axes.set_axis_off()
+    scale_bar(axes, width, slide.pixel_size)
+    for field in slide.fields if not slide.scan and len(slide.fields) <= MOST_NAMED else ():
+        label = {"color": "white", "size": 6, "va": "top", "bbox": {"color": "black", "pad": 0.5}}
+        axes.annotate(field.name, field.origin[::-1], (2, -2), textcoords="offset points", **label)
     if result and result.mask:
         axes.imshow(
             shrunk(result.mask.image, LONGEST_SIDE),
@@ -64,6 +71,23 @@ def draw_overview(axes: Axes, slide: Slide, rgb: LazyImage, result: Result | Non
         )
         bar.set_ticklabels(["none", "strong"])
         bar.ax.set_title("Evidence", fontsize=9, loc="left", pad=10)
+
+
+def scale_bar(axes: Axes, width: float, pixel_size: float | None) -> None:
+    """The longest round length within a third of the picture's `width`, which is in pixels."""
+    most = width * (pixel_size or 1) / 3
+    decade = 10 ** np.floor(np.log10(most))
+    length = max(step * decade for step in (1, 2, 5) if step * decade <= most)
+    bar = AnchoredSizeBar(
+        axes.transData,
+        length / (pixel_size or 1),
+        length_text(length, pixel_size),
+        "lower right",
+        pad=0.25,
+        fontproperties=FontProperties(size=6),
+    )
+    bar.patch.set(linewidth=0, alpha=0.85)
+    axes.add_artist(bar)
 
 
 def frame(slide: Slide, spot: Hotspot, least: int = 96) -> tuple[np.ndarray, np.ndarray]:

@@ -47,6 +47,7 @@ class ResultCache:
             positive=result.positive,
             cautions=self.model.card.cautions,
             inputs=slide_key(slide),
+            model_name=self.model.name,
         )
         self.store.keep_result(*key, asdict(status), pack(result))
         return result, status

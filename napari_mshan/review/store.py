@@ -5,14 +5,16 @@ import os
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field, fields
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from platformdirs import user_data_path
 
+from napari_mshan.diagnosis.lesions import DEFAULT_THRESHOLD, Verdict
 from napari_mshan.errors import InputError, naming_errors
+from napari_mshan.io.patients import patient_key
 
 FORMAT_VERSION = 2
 APPLICATION_ID = 0x4D53484E  # "MSHN"
@@ -34,9 +36,15 @@ SCHEMA = (
     "PRAGMA user_version = 1",
     f"PRAGMA application_id = {APPLICATION_ID}",
 )
+JSON_COLUMNS = ("regions", "verdicts")
 FROM_FORMAT_1 = (
     """CREATE TABLE seen (
         reviewer TEXT NOT NULL, fingerprint TEXT NOT NULL, PRIMARY KEY (reviewer, fingerprint))""",
+    "CREATE TABLE classes (name TEXT PRIMARY KEY)",
+    "ALTER TABLE slides ADD accession TEXT NOT NULL DEFAULT ''",
+    "ALTER TABLE signoffs ADD accession TEXT NOT NULL DEFAULT ''",
+    "ALTER TABLE signoffs ADD verdicts TEXT NOT NULL DEFAULT '[]'",
+    f"ALTER TABLE signoffs ADD threshold INTEGER NOT NULL DEFAULT {DEFAULT_THRESHOLD}",
     "PRAGMA user_version = 2",
 )
 
@@ -49,12 +57,20 @@ class WorklistEntry:
     patient: str = ""
     options: dict[str, Any] = field(default_factory=dict)
     """For `open_slide`."""
+    accession: str = ""
+
+    @property
+    def case(self) -> tuple[str, ...]:
+        """What the slides of one case share. A slide with neither is a case by itself."""
+        named = patient_key(self.patient), self.accession.casefold()
+        return named if any(named) else (self.path,)
 
 
 @dataclass(frozen=True)
 class SignOff:
     path: str
     fingerprint: str
+    """'' for a slide that could not be read, which can only be deferred."""
     reviewer: str
     decision: str | None
     """The reviewer's class, or None to defer."""
@@ -67,11 +83,19 @@ class SignOff:
     blind: bool = False
     """Whether the reviewer decided before the model's answer was shown."""
     time: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
+    accession: str = ""
+    verdicts: list[Verdict] = field(default_factory=list)
+    threshold: int = DEFAULT_THRESHOLD
+    """The percentage at which the hotspots were outlined."""
+
+    @property
+    def when(self) -> str:
+        return datetime.fromisoformat(self.time).astimezone().strftime("%Y-%m-%d %H:%M %Z")
 
     def __str__(self) -> str:
-        when = datetime.fromisoformat(self.time).astimezone().strftime("%Y-%m-%d %H:%M %Z")
         parts = [
-            f"{self.decision or 'Deferred'}, {when}, by {self.reviewer}{' (blind)' * self.blind}",
+            f"{self.decision or 'Deferred'}, {self.when}, by {self.reviewer}"
+            + " (blind)" * self.blind,
             f"patient {self.patient}" * bool(self.patient),
             f"{len(self.regions)} drawn region{'s' * (len(self.regions) > 1)}" * bool(self.regions),
         ]
@@ -111,14 +135,21 @@ class Store:
                 database.execute(statement)
 
     def add(self, listings: Iterable[WorklistEntry], *, complete: bool = False) -> None:
-        """A listed slide keeps its patient if none is given; its options too, unless `complete`."""
+        """A listed slide keeps what is not given anew: its options too, unless `complete`."""
         with self._open() as database:
             database.executemany(
-                """INSERT INTO slides VALUES (?, ?, ?) ON CONFLICT (path) DO UPDATE SET
+                """INSERT INTO slides VALUES (?, ?, ?, ?) ON CONFLICT (path) DO UPDATE SET
                 patient = iif(excluded.patient = '', patient, excluded.patient),
+                accession = iif(excluded.accession = '', accession, excluded.accession),
                 options = iif(excluded.options = '{}' AND NOT ?, options, excluded.options)""",
                 [
-                    (entry.path, entry.patient, json.dumps(entry.options), complete)
+                    (
+                        entry.path,
+                        entry.patient,
+                        json.dumps(entry.options),
+                        entry.accession,
+                        complete,
+                    )
                     for entry in listings
                 ],
             )
@@ -134,7 +165,8 @@ class Store:
         with self._open() as database:
             rows = database.execute("SELECT * FROM slides ORDER BY rowid").fetchall()
         return [
-            WorklistEntry(path, patient, json.loads(options)) for path, patient, options in rows
+            WorklistEntry(path, patient, json.loads(options), accession)
+            for path, patient, options, accession in rows
         ]
 
     def keep_result(
@@ -168,11 +200,20 @@ class Store:
             query = "SELECT 1 FROM seen WHERE (reviewer, fingerprint) = (?, ?)"
             return bool(database.execute(query, key).fetchone())
 
+    def add_class(self, name: str) -> None:
+        with self._open() as database:
+            database.execute("INSERT OR IGNORE INTO classes VALUES (?)", (name,))
+
+    def classes(self) -> list[str]:
+        """Those that reviewers have added."""
+        with self._open() as database:
+            return [name for (name,) in database.execute("SELECT * FROM classes ORDER BY rowid")]
+
     def sign(self, entry: SignOff) -> None:
         """When this returns, the entry is on the disk."""
         if not entry.reviewer.strip():
             raise InputError("A sign-off needs the reviewer's name.")
-        values = asdict(entry) | {"regions": json.dumps(entry.regions)}
+        values = asdict(entry) | {name: json.dumps(getattr(entry, name)) for name in JSON_COLUMNS}
         with self._open() as database:
             database.execute(
                 f"INSERT INTO signoffs ({', '.join(values)}) VALUES (:{', :'.join(values)})", values
@@ -185,9 +226,10 @@ class Store:
             rows = database.execute(
                 f"SELECT {', '.join(names)} FROM signoffs ORDER BY number"
             ).fetchall()
-        entries = (SignOff(*row) for row in rows)
+        entries = (dict(zip(names, row, strict=True)) for row in rows)
         return [
-            replace(e, regions=json.loads(str(e.regions)), blind=bool(e.blind)) for e in entries
+            SignOff(**e | {n: json.loads(e[n]) for n in JSON_COLUMNS} | {"blind": bool(e["blind"])})
+            for e in entries
         ]
 
     def _result(self, column: str, *key: str) -> Any:

@@ -4,21 +4,21 @@ import json
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 from napari_mshan.errors import InputError, naming_errors
 from napari_mshan.io.cohort import read_cohort
-from napari_mshan.io.columns import OPENING
 from napari_mshan.io.contents import entries, is_folder_of_parts
 from napari_mshan.io.discovery import find_slides
 from napari_mshan.io.formats import is_file, is_ours
-from napari_mshan.io.labels import same_finding
-from napari_mshan.io.slide import Slide, open_slide
-from napari_mshan.io.tables import write_table
+from napari_mshan.io.labels import class_key, same_finding
+from napari_mshan.io.slide import Slide
 from napari_mshan.review.store import SignOff, Store, WorklistEntry, reviewer_key
 
+USUAL_CLASSES = ("normal", "tumour")
 TABLES = (".csv", ".tsv", ".txt", ".xlsx")
 
 
@@ -45,6 +45,7 @@ class SlideStatus:
     """The model's own."""
     inputs: str = ""
     """The `slide_key` of what was diagnosed."""
+    model_name: str = ""
 
     @property
     def urgency(self) -> tuple[int, float]:
@@ -63,12 +64,16 @@ class SlideStatus:
     @property
     def verdict(self) -> str:
         uncalled = "disease, type uncertain" if self.positive else "no call"
-        return "cannot be read" if self.error else (self.call or uncalled) * self.diagnosed
+        return "unreadable" if self.error else (self.call or uncalled) * self.diagnosed
+
+
+def is_table(path: Path) -> bool:
+    return path.suffix.lower() in TABLES and path.is_file()
 
 
 def add_slides(store: Store, source: Path) -> list[str]:
     """List a folder of slides, one slide, or a table's. Return what was left out or is amiss."""
-    if source.suffix.lower() in TABLES and source.is_file():
+    if is_table(source):
         table = read_cohort(source, required=("slide",))
         listed, problems = [], list(table.problems)
         for row in (row for row in table.rows if row.slide):
@@ -77,7 +82,9 @@ def add_slides(store: Store, source: Path) -> list[str]:
             except InputError as error:
                 problems.append(f"row {row.line}: {error}")
             else:
-                listed.append(WorklistEntry(str(path), row.patient, table.options(row)))
+                listed.append(
+                    WorklistEntry(str(path), row.patient, table.options(row), row.accession)
+                )
         store.add(listed, complete=True)
         return [*problems, *table.notes]
     with naming_errors(source):
@@ -96,29 +103,58 @@ def add_slides(store: Store, source: Path) -> list[str]:
 
 
 def entry_for(slide: Slide, listings: Iterable[WorklistEntry]) -> WorklistEntry:
-    """An open slide as it was opened, with the patient that the list gives it."""
+    """An open slide as it was opened, with the patient and the case that the list gives it."""
 
     def plain(value: Any) -> Any:
         return str(Path(value).absolute()) if isinstance(value, os.PathLike) else value.tolist()
 
     path = str(slide.path.resolve())
-    patient = next((entry.patient for entry in listings if entry.path == path), "")
-    return WorklistEntry(path, patient, json.loads(json.dumps(dict(slide.options), default=plain)))
+    listed = next((entry for entry in listings if entry.path == path), WorklistEntry(path))
+    return replace(listed, options=json.loads(json.dumps(dict(slide.options), default=plain)))
+
+
+def distinguishing_folders(paths: Iterable[str]) -> dict[str, str]:
+    """For slides that share a name, the folders in which their paths differ."""
+    namesakes = defaultdict(list)
+    for path in paths:
+        namesakes[Path(path).name.casefold()].append(path)
+    folders = {}
+    for group in (group for group in namesakes.values() if len(group) > 1):
+        parts = [Path(path).parent.parts for path in group]
+        start = _shared(parts)
+        shared = _shared([own[start:][::-1] for own in parts])
+        for path, own in zip(group, parts, strict=True):
+            folders[path] = "/".join(own[start : len(own) - shared] or own[-1:])
+    return folders
+
+
+def _shared(paths: Sequence[tuple[str, ...]]) -> int:
+    """How many parts they all begin with."""
+    return len(list(takewhile(lambda names: len(set(names)) == 1, zip(*paths, strict=False))))
+
+
+def known_classes(of_model: Sequence[str], added: Iterable[str]) -> list[str]:
+    """The findings that can be signed, with the normal one first."""
+    classes = list(of_model or USUAL_CLASSES)
+    return classes + [name for name in added if class_key(name) not in map(class_key, classes)]
 
 
 class SignOffs:
-    """Sign-offs by slide. They follow its data: to a copy, and never to a slide imaged anew."""
+    """Sign-offs by slide. They follow its data: to a copy, and never to a slide imaged anew.
+
+    A slide that could not be read has no fingerprint, and goes by its path.
+    """
 
     def __init__(self, entries: Iterable[SignOff]) -> None:
         self._by_slide: dict[str | None, list[SignOff]] = defaultdict(list)
+        self.last_at: dict[str, str] = {}
+        """By path, the slide that was last signed there."""
         for entry in entries:
-            self._by_slide[entry.fingerprint].append(entry)
+            self.last_at[entry.path] = entry.fingerprint or entry.path
+            self._by_slide[entry.fingerprint or entry.path].append(entry)
 
     def history(self, fingerprint: str | None) -> list[SignOff]:
         return self._by_slide.get(fingerprint, [])
-
-    def latest(self, fingerprint: str | None) -> SignOff | None:
-        return next(reversed(self.history(fingerprint)), None)
 
     def decided_by(self, reviewer: str, fingerprint: str | None) -> bool:
         """Deferring is no answer, so it does not lift the blind."""
@@ -153,70 +189,3 @@ class SignOffs:
             if pairs
             else ""
         )
-
-
-def export_worklist(
-    path: Path, rows: Sequence[tuple[WorklistEntry, SlideStatus, SignOff | None]]
-) -> None:
-    """Each row comes with its latest sign-off."""
-    header = (
-        "slide",
-        "patient",
-        "call",
-        "probability",
-        "reasons",
-        "notes",
-        "error",
-        "decision",
-        "reviewer",
-        "time",
-        "comment",
-    )
-    table = []
-    for listing, status, last in rows:
-        signed = (
-            (last.decision or "deferred", last.reviewer, last.time, last.comment)
-            if last
-            else ("",) * 4
-        )
-        said = (
-            "" if status.error else status.verdict,
-            status.probability,
-            status.reasons,
-            status.notes,
-            status.error,
-        )
-        table.append((listing.path, listing.patient or (last and last.patient), *said, *signed))
-    write_table(path, header, table)
-
-
-def export_cohort(
-    path: Path, entries: Sequence[SignOff], listings: Sequence[WorklistEntry]
-) -> tuple[int, int]:
-    """Write each slide's latest decision as a cohort table.
-
-    Returns the number written, and the number left out as deferred, moved or changed since.
-    """
-    listed = {listing.path: listing for listing in listings}
-    latest, rows = {entry.fingerprint: entry for entry in entries}, []
-    for entry in latest.values():
-        listing = listed.get(entry.path, WorklistEntry(entry.path))
-        options, patient = listing.options, listing.patient or entry.patient
-        try:
-            unchanged = (
-                entry.decision
-                and open_slide(entry.path, **options).fingerprint == entry.fingerprint
-            )
-        except InputError:
-            unchanged = False
-        if unchanged:
-            near = Path(entry.path).is_relative_to(path.parent.resolve())
-            slide = os.path.relpath(entry.path, path.parent.resolve()) if near else entry.path
-            rows.append(
-                (slide, patient, entry.decision, *(options.get(key, "") for key in OPENING))
-            )
-    if not rows:
-        raise InputError("No slide has a sign-off with a class yet.")
-    used = 3 + len(OPENING) * any(any(row[3:]) for row in rows)
-    write_table(path, ("slide", "patient", "label", *OPENING)[:used], [row[:used] for row in rows])
-    return len(rows), len(latest) - len(rows)

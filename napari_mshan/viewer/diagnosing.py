@@ -43,7 +43,7 @@ def explain(
         mask = [layers.overlay_layer(display, layers.UNASSESSED, result.mask.image)]
     if not (result.attention_maps and result.evidence_maps and (result.valid or even_invalid)):
         return mask
-    _ = result.band_attention
+    _ = result.band_attention, result.assessed_area
     overlays = [
         layers.overlay_layer(display, layers.ATTENTION, result.attention_maps.image),
         layers.overlay_layer(display, layers.EVIDENCE, result.evidence_maps.image),

@@ -1,13 +1,14 @@
-"""Stepping through a result's hotspots, and their outlines on the canvas."""
+"""Stepping through a result's hotspots, judging them, and their outlines on the canvas."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 from psygnal import Signal
-from scipy.special import logit
 
 from napari_mshan.diagnosis.hotspots import Hotspot
+from napari_mshan.diagnosis.lesions import DEFAULT_THRESHOLD, Lesions, Verdict
 from napari_mshan.progress import Progress, with_progress
 from napari_mshan.review.overview import frame, thumbnail
 from napari_mshan.spectra.display import Display
@@ -22,44 +23,52 @@ MOST_SHOWN = 200
 
 class HotspotSelection:
     changed = Signal()
+    judged = Signal()
+    """The hotspots are the same, and their verdicts are not."""
     moved = Signal(int)
+    edited = Signal()
+    """The reviewer changed the threshold or a verdict."""
 
     def __init__(self, layer_manager: LayerManager) -> None:
         self.layer_manager = layer_manager
-        self.spots: list[Hotspot] = []
-        self.total, self.index, self.percent = 0, -1, 50
+        self.lesions: Lesions | None = None
+        self.verdicts: list[Verdict] = []
+        self.index, self.threshold = -1, DEFAULT_THRESHOLD
         self._shown: tuple[Result, Display] | None = None
 
     @property
-    def active(self) -> bool:
-        return self._shown is not None
+    def spots(self) -> list[Hotspot]:
+        """Those that are listed."""
+        return self.lesions.spots[:MOST_SHOWN] if self.lesions else []
 
     def begin(self, result: Result, display: Display) -> None:
         self._shown = result, display
-        self.set_threshold(self.percent)
+        self._find()
 
     def clear(self, *, remove_layer: bool = True) -> None:
-        self.spots, self.total, self._shown = [], 0, None
+        self.lesions = self._shown = None
         if remove_layer:
             self.layer_manager.release(self.layer_manager.layers(layers.OUTLINES))
         self.changed.emit()
 
+    def restore(self, threshold: int, verdicts: list[Verdict]) -> None:
+        if (threshold, verdicts) != (self.threshold, self.verdicts):
+            self.threshold, self.verdicts = threshold, verdicts
+            self._find()
+
     def set_threshold(self, percent: int) -> None:
-        self.percent, self.index = percent, -1
-        if not self._shown:
-            return
-        result, display = self._shown
-        hotspots = result.hotspots(logit(percent / 100))
-        self.spots, self.total = hotspots[:MOST_SHOWN], len(hotspots)
-        rings = [ring for spot in self.spots for ring in spot.outline]
-        outlines = layers.outline_layer(display, rings)
-        outlines[1]["metadata"] |= (source := {"result": result, "threshold": logit(percent / 100)})
-        if existing := self.layer_manager.layers(layers.OUTLINES):
-            existing[0].data = outlines[0]
-            existing[0].metadata.update(source)
-        elif rings:
-            self.layer_manager.add(outlines)
-        self.changed.emit()
+        self.restore(percent, self.verdicts)
+        self.edited.emit()
+
+    def judge(self, accepted: bool) -> None:
+        """The current hotspot. The same verdict again takes it back."""
+        if self.lesions and self.index >= 0:
+            again = self.lesions.accepted[self.index] == accepted
+            self.verdicts = self.lesions.judged(self.index, None if again else accepted)
+            self.lesions = replace(self.lesions, verdicts=self.verdicts)
+            self._outline()
+            self.judged.emit()
+            self.edited.emit()
 
     def step(self, by: int) -> None:
         if self.spots:
@@ -71,11 +80,6 @@ class HotspotSelection:
             self.layer_manager.fly_to(*frame(self._shown[0].slide, self.spots[index], least=200))
             self.moved.emit(index)
 
-    def names(self) -> list[str]:
-        """Each hotspot's field."""
-        fields = self._shown[0].slide.fields if self._shown else ()
-        return [fields[spot.field].name for spot in self.spots]
-
     def thumbnails(self, side: int) -> Callable[[Progress], list[np.ndarray]]:
         """A job for the background, since a large slide's picture is read from its files."""
         spots, shown, colour = self.spots, self._shown, self.layer_manager.layers(layers.COLOUR)
@@ -86,3 +90,22 @@ class HotspotSelection:
             thumbnail(slide, rgb, spot, side)
             for spot in with_progress(spots, "Thumbnails", progress)
         ]
+
+    def _find(self) -> None:
+        self.index = -1
+        if self._shown:
+            self.lesions = Lesions.of(self._shown[0], self.threshold, self.verdicts)
+            self._outline()
+            self.changed.emit()
+
+    def _outline(self) -> None:
+        assert self.lesions and self._shown
+        counted = (spot for number, spot in self.lesions.counted.items() if number <= MOST_SHOWN)
+        rings = [ring for spot in counted for ring in spot.outline]
+        outlines = layers.outline_layer(self._shown[1], rings)
+        outlines[1]["metadata"]["lesions"] = self.lesions
+        if existing := self.layer_manager.layers(layers.OUTLINES):
+            existing[0].data = outlines[0]
+            existing[0].metadata["lesions"] = self.lesions
+        elif rings:
+            self.layer_manager.add(outlines)

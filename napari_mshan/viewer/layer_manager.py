@@ -21,7 +21,7 @@ from napari_mshan.viewer.layers import LayerData
 if TYPE_CHECKING:
     from napari.components import ViewerModel
 
-MARGIN = 0.12
+MARGIN = 0.1
 REUSED = (
     layers.COLOUR,
     layers.BANDS,
@@ -37,10 +37,12 @@ REFRESHED = ("name", "metadata", "features", "edge_width", "contrast_limits")
 class LayerManager:
     discarded = Signal()
     """Layers were removed, and their memory waits for the garbage collector."""
+    visibility_changed = Signal()
 
     def __init__(self, viewer: ViewerModel) -> None:
         self.viewer = viewer
         self.pixel_size: float | None = None
+        self._toggled = [layers.EVIDENCE, layers.UNASSESSED, layers.OUTLINES]
 
     def layers(self, *roles: str) -> list[Layer]:
         """Those with any of the roles, or all of ours."""
@@ -62,7 +64,8 @@ class LayerManager:
         yield  # text is slow to draw at first, so each kind gets a step of its own
         self.caption(slide)
         yield
-        self.viewer.canvas.overlays.scale_bar.visible = bool(slide.pixel_size)
+        bar = {"visible": bool(slide.pixel_size), "font_size": 8}
+        self.viewer.canvas.overlays.scale_bar.update(bar)
         for values, options, kind in others:
             yield
             layer = self.add((values, options | {"visible": False}, kind))
@@ -79,7 +82,9 @@ class LayerManager:
         # napari cannot turn a layer into a pyramid or back.
         if not unused or unused[0].multiscale != options.get("multiscale", False):
             self.remove(unused)
-            return self.viewer.add_layer(Layer.create(values, options, kind))
+            layer = self.viewer.add_layer(Layer.create(values, options, kind))
+            layer.events.visible.connect(self._on_visible)
+            return layer
         layer, stack = unused[0], self.viewer.layers
         _fill(layer, values)
         if "contrast_limits" in options:
@@ -107,6 +112,14 @@ class LayerManager:
     def show_only(self, role: str | None, among: Sequence[str]) -> None:
         for layer in self.layers(*among):
             layer.visible = layer.metadata["role"] == role
+
+    def toggle_overlays(self) -> None:
+        """Hide what lies over the tissue, or show again what was hidden."""
+        drawn = self.layers(*layers.OVERLAYS, layers.UNASSESSED, layers.OUTLINES)
+        if shown := [layer.metadata["role"] for layer in drawn if layer.visible]:
+            self._toggled = shown
+        for layer in drawn:
+            layer.visible = not shown and layer.metadata["role"] in self._toggled
 
     def release(self, unwanted: Sequence[Layer]) -> None:
         """Take layers from view. Those that will be filled again keep nothing that they showed."""
@@ -146,6 +159,9 @@ class LayerManager:
         self.viewer.canvas.overlays.scale_bar.visible = bool(pixel_size)
         self.viewer.reset_view(margin=MARGIN)
 
+    def _on_visible(self) -> None:
+        self.visibility_changed.emit()
+
     def _unused(self, *roles: str) -> list[Layer]:
         return [
             layer
@@ -175,11 +191,21 @@ class LayerManager:
         camera.center = tuple((start + side / 2 - 0.5) * scale for start, side in spans)
         camera.zoom = 0.9 * float(np.min(np.divide(self.viewer.canvas.size, size))) / scale
 
+    @property
+    def view(self) -> tuple[np.ndarray, np.ndarray]:
+        """The corner and the size of what the canvas shows, in the mosaic's pixels."""
+        camera = self.viewer.scene.camera
+        size = self.to_mosaic(np.divide(self.viewer.canvas.size, camera.zoom))
+        return self.to_mosaic(camera.center) + 0.5 - size / 2, size
+
+    def centre_on(self, place: np.ndarray) -> None:
+        self.viewer.scene.camera.center = tuple((place - 0.5) * (self.pixel_size or 1))
+
     def caption(self, slide: Slide | None, demonstration: bool = False) -> None:
         text = slide.name + " (simulated)" * slide.simulated if slide else ""
         text += ", demonstration model" * demonstration
         self.viewer.canvas.overlays.text.update(
-            {"text": text, "visible": bool(slide), "font_size": 11, "position": "top_left"}
+            {"text": text, "visible": bool(slide), "font_size": 8, "position": "bottom_left"}
         )
 
     def label_slider(self, bands: Layer, label: str) -> None:

@@ -20,6 +20,7 @@ COLOUR, BANDS, DERIVED, NAMES = "Pseudo-RGB", "Bands", "Derived", "Field names"
 EVIDENCE, ATTENTION, DISAGREEMENT, OUTLINES = "Evidence", "Attention", "Disagreement", "Hotspots"
 POINTS, SHAPES, REGIONS = "Pinned points", "Region", "Sign-off regions"
 UNASSESSED = "Unassessed"
+REGION_INK = "#0038d8"
 STROKES, CLASSES, UNSURE = "Strokes", "Classes", "Unsure"
 PICTURES, OVERLAYS = (COLOUR, BANDS, DERIVED), (EVIDENCE, ATTENTION, DISAGREEMENT)
 STYLES = {
@@ -129,19 +130,19 @@ def outline_layer(display: Display, rings: Iterable[np.ndarray]) -> LayerData:
 def drawing_layer(display: Display, role: str) -> LayerData:
     if role == POINTS:
         return None, placed(display, role, ndim=2, size=8, face_color="cyan"), "points"
-    colour = "lime" if role == REGIONS else "cyan"
-    return (
-        None,
-        placed(
-            display,
-            role,
-            ndim=2,
-            face_color="transparent",
-            edge_color=colour,
-            edge_width=_line(display),
-        ),
-        "shapes",
+    options = placed(
+        display,
+        role,
+        ndim=2,
+        face_color="transparent",
+        edge_color="cyan",
+        edge_width=_line(display),
     )
+    if role == REGIONS:
+        text = {"string": "{size}", "size": 9, "color": REGION_INK, "anchor": "upper_left"}
+        options |= {"edge_color": REGION_INK, "opacity": 1, "text": text}
+        options |= {"features": {"size": np.array([], object)}, "feature_defaults": {"size": ""}}
+    return None, options, "shapes"
 
 
 def labels_layer(display: Display, role: str, labels: np.ndarray) -> LayerData:

@@ -62,8 +62,8 @@ class ViewerState:
         self.request: tuple[StrPath, dict[str, Any]] | None = None
         """What was last asked to open, and how, whether or not it opened."""
         self.model: str | None = "mshan"
-        """What every Model box names. A result on screen is this model's."""
-        self.model_chosen = False
+        """What the Model box names. A result on screen is this model's."""
+        self.model_chosen, self.device = False, "auto"
         self.offered: list[str] = []
         """The model files and runs that have been chosen."""
         self.seen: set[str] = set()
@@ -179,9 +179,7 @@ class ViewerState:
             self.seen.add(result.slide.fingerprint)
         self.layer_manager.caption(self.slide, bool(result and result.model.card.simulated))
         for data in overlays:
-            layer = self.layer_manager.add(data)
-            yield
-            layer.colorbar.visible = layer.metadata["role"] in (layers.EVIDENCE, layers.ATTENTION)
+            self.layer_manager.add(data)
             yield
             if self.result is not result:
                 return

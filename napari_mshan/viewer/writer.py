@@ -12,7 +12,7 @@ from napari_mshan.io.annotation import AREAS, picture_zoom, shape_outline
 from napari_mshan.io.cube import SIMULATED
 from napari_mshan.io.geojson import regions_by_field
 from napari_mshan.io.writing import replacing, write_whole
-from napari_mshan.review.exports import REGION_COLOUR, geojson
+from napari_mshan.review.outlines import REGION_COLOUR, hotspot_collection
 from napari_mshan.spectra.lazy_image import every
 from napari_mshan.viewer import layers
 
@@ -66,7 +66,7 @@ def write_outlines(path: str, data: Any, options: dict[str, Any]) -> list[str]:
 
 
 def write_hotspots(path: str, _: Any, options: dict[str, Any]) -> list[str]:
-    if not (tag := options["metadata"]).get("result"):
+    if not (tag := options["metadata"]).get("lesions"):
         raise InputError(f"{path}: only the Hotspots layer can be saved as GeoJSON")
-    write_whole(Path(path), json.dumps(geojson(tag["result"], tag["threshold"])))
+    write_whole(Path(path), json.dumps(hotspot_collection(tag["lesions"])))
     return [path]

@@ -1,7 +1,14 @@
 """What a user does."""
 
+from unittest import mock
+
 from qtpy.QtCore import QMimeData, QPointF, Qt, QUrl
-from qtpy.QtGui import QDropEvent
+from qtpy.QtGui import QDropEvent, QKeySequence
+from qtpy.QtTest import QTest
+from qtpy.QtWidgets import QApplication, QMessageBox
+
+from napari_mshan.gui import screen
+from napari_mshan.gui.worklist_table import HEADERS
 
 PATIENCE = 60_000
 
@@ -37,7 +44,12 @@ def names(viewer):
 
 
 def worklist(qtbot, viewer):
-    return settled(qtbot, viewer.window.add_plugin_dock_widget("napari-mshan", "Worklist")[1])
+    """The Worklist dock, which brings the screen with it, and has the rest as `diagnosis`."""
+    widget = viewer.window.add_plugin_dock_widget("napari-mshan", "Worklist")[1]
+    qtbot.waitUntil(lambda: screen.find(viewer, screen.BANNER) is not None, timeout=PATIENCE)
+    widget.diagnosis = screen.find(viewer, screen.DIAGNOSIS)
+    widget.form, widget.model = widget.diagnosis.form, widget.diagnosis.model
+    return settled(qtbot, widget)
 
 
 def settled(qtbot, widget):
@@ -45,13 +57,14 @@ def settled(qtbot, widget):
     return widget
 
 
-def column(widget, number):
-    table = widget.controller.table
-    return [table.index(row, number).data() for row in range(table.rowCount())]
+def column(widget, title):
+    """The first line of each cell."""
+    table, number = widget.controller.table, HEADERS.index(title)
+    return [table.index(row, number).data().split("\n")[0] for row in range(table.rowCount())]
 
 
 def open_named(qtbot, widget, name):
-    index = widget.controller.table.index(column(widget, 0).index(name), 0)
+    index = widget.controller.table.index(column(widget, "Slide").index(name), 0)
     widget.view.scrollTo(index)
     qtbot.mouseClick(
         widget.view.viewport(),
@@ -62,7 +75,19 @@ def open_named(qtbot, widget, name):
 
 
 def sign(qtbot, widget, decision, patient="P1"):
-    widget.form.decision.setEditText(decision)
+    """None defers. An amendment is confirmed."""
+    widget.form.findings[decision].click()
     widget.form.patient.setText(patient)
-    click(qtbot, widget.form.sign)
+    with mock.patch.object(QMessageBox, "question", return_value=QMessageBox.StandardButton.Yes):
+        click(qtbot, widget.form.sign)
     settled(qtbot, widget)
+
+
+def press(qtbot, viewer, *keys):
+    """Each goes to whatever has the focus."""
+    window = screen.find(viewer, screen.DIAGNOSIS).window()
+    if QApplication.activeWindow() is not window:
+        window.activateWindow()
+        qtbot.waitUntil(lambda: QApplication.activeWindow() is window, timeout=PATIENCE)
+    for key in keys:
+        QTest.keySequence(QApplication.focusWidget() or window, QKeySequence(key))

@@ -4,18 +4,18 @@ import threading
 
 import numpy as np
 import pytest
-from napari.utils.key_bindings import coerce_keybinding
 from napari.utils.notifications import notification_manager
 from qtpy.QtCore import Qt
 from scipy import ndimage
 
 from napari_mshan import diagnose, open_slide
+from napari_mshan.gui import screen
 from napari_mshan.gui.reader import get_reader
 from napari_mshan.phantom import sample
 from napari_mshan.phantom.cohort import Phantom
 from napari_mshan.spectra.display import mosaic
 from tests.bags import simulated_features, write_bag
-from tests.gui.acting import PATIENCE, click, drop, names, run_diagnosis
+from tests.gui.acting import PATIENCE, click, drop, names, press, run_diagnosis
 from tests.making import rewrite
 
 SLIDE_LAYERS = ["Pseudo-RGB", "Bands", "Field names"]
@@ -33,10 +33,10 @@ def test_run_puts_the_overlay_on_the_right_pixels(qtbot, viewer, dock, tumour):
     assert viewer.canvas.overlays.scale_bar.visible
 
     assert (viewer.layers["Evidence"].visible, viewer.layers["Attention"].visible) == (True, False)
-    dock.result_panel.overlays["Attention"].click()
+    dock.explanation.overlays["Attention"].click()
     assert (viewer.layers["Evidence"].visible, viewer.layers["Attention"].visible) == (False, True)
     overlay, bands = viewer.layers["Attention"], viewer.layers["Bands"]
-    assert (overlay.ndim, overlay.colorbar.visible) == (2, True)
+    assert (overlay.ndim, screen.find(viewer, screen.BANNER).key.roles) == (2, ["Attention"])
     for field, wanted in zip(expected.slide.fields, expected.attention_maps, strict=True):
         top, left = field.origin
         np.testing.assert_array_equal(overlay.data[top : top + 91, left : left + 70], wanted)
@@ -45,7 +45,8 @@ def test_run_puts_the_overlay_on_the_right_pixels(qtbot, viewer, dock, tumour):
         place = np.round(bands.world_to_data((9, *world))).astype(int)
         assert bands.data[tuple(place)] == pytest.approx(field.data[9, 3, 4] / 10000)
 
-    ranking, top = dock.result_panel.ranking, expected.slide.fields[expected.ranking[0]]
+    dock.tabs.setCurrentIndex(1)
+    ranking, top = dock.explanation.ranking, expected.slide.fields[expected.ranking[0]]
     assert ranking.item(0).text().startswith(top.name)
     qtbot.mouseClick(
         ranking.viewport(),
@@ -75,7 +76,7 @@ def test_napari_s_own_open_replaces_the_slide_and_its_result(qtbot, viewer, dock
     assert (
         dock.state.slide.name,
         dock.result_panel.call.text(),
-        dock.result_panel.ranking.count(),
+        dock.explanation.ranking.count(),
     ) == ("slide000", "", 0)
     assert run_diagnosis(qtbot, dock).call == "normal"
 
@@ -111,7 +112,7 @@ def test_a_late_answer_is_dropped(qtbot, viewer, dock, normal, tumour, monkeypat
 def test_foreign_slide_shows_no_finding_unless_asked(qtbot, viewer, dock, tumour, tmp_path):
     drop(qtbot, dock, rewrite(tumour, tmp_path, reflectance_scale_factor=None))
     run_diagnosis(qtbot, dock)
-    assert (dock.result_panel.call.text(), names(viewer), dock.result_panel.ranking.count()) == (
+    assert (dock.result_panel.call.text(), names(viewer), dock.explanation.ranking.count()) == (
         "No call",
         SLIDE_LAYERS,
         0,
@@ -121,7 +122,7 @@ def test_foreign_slide_shows_no_finding_unless_asked(qtbot, viewer, dock, tumour
     dock.show_invalid.click()
     qtbot.waitUntil(lambda: not dock.state.diagnoser.busy, timeout=PATIENCE)
     assert names(viewer)[3:] == ["Attention (not valid)", "Evidence (not valid)"]
-    assert "NOT VALID" in dock.result_panel.ranking_title.text()
+    assert "NOT VALID" in dock.explanation.ranking_title.text()
 
 
 def test_bad_file_is_a_message_and_the_slide_stays(qtbot, viewer, dock, normal, tmp_path):
@@ -159,7 +160,7 @@ def test_reader_declines_other_files(tmp_path):
 
 
 @pytest.mark.usefixtures("viewer")
-def test_viewing_does_not_load_torch(tumour):
+def test_viewing_does_not_load_torch_and_an_encoder_loads_beside_opengl(tumour):
     script = """
 import sys
 from qtpy.QtWidgets import QApplication
@@ -168,8 +169,12 @@ from napari_mshan.gui.launch import open_viewer
 viewer = open_viewer(open_slide(sys.argv[1]))
 while len(viewer.layers) < 3:
     QApplication.processEvents()
-viewer.close()
 assert "torch" not in sys.modules
+viewer.screenshot()
+from napari_mshan.models.hub import find_encoder
+from napari_mshan.models.pretrained import load_encoder
+load_encoder(find_encoder("microsoft/resnet-18", lambda *_: None))
+viewer.close()
 """
     subprocess.run([sys.executable, "-c", script, tumour], check=True, timeout=120)
 
@@ -183,7 +188,7 @@ def test_hotspots_are_outlined_and_stepped_through_by_key(qtbot, viewer, dock, t
         viewer.layers["Hotspots"].data[:, 0].round().astype(int).clip(0, np.array(nests.shape) - 1)
     )
     assert ndimage.distance_transform_edt(~nests)[tuple(outline.T)].max() < 8
-    viewer.keymap[coerce_keybinding(".")](viewer)
+    press(qtbot, viewer, ".")
     assert panel.list.currentRow() == 0
     assert result.slide.fields[result.hotspots()[0].field].origin == tuple(
         np.round(np.subtract(viewer.scene.camera.center[-2:], (45, 34.5)))
@@ -198,7 +203,7 @@ def test_a_second_model_shows_where_they_disagree(qtbot, viewer, dock, tumour):
     first = run_diagnosis(qtbot, dock)
     dock.model.select("dsagl")
     second = run_diagnosis(qtbot, dock)
-    assert "agree" in dock.result_panel.second_opinion.text()
+    assert "agree" in dock.explanation.second_opinion.text()
     expected = (second.evidence_maps[0] > 0).astype(int) - (first.evidence_maps[0] > 0)
     np.testing.assert_array_equal(viewer.layers["Disagreement"].data[:91, :70], expected)
 

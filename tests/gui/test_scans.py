@@ -13,7 +13,7 @@ def test_evidence_is_drawn_on_the_tumour_at_two_levels(qtbot, viewer, dock, larg
     assert viewer.canvas.overlays.scale_bar.visible
     dock.model.use_file(scan_run.folder)
     assert run_diagnosis(qtbot, dock).call == "tumour"
-    viewer.layers["Hotspots"].visible = viewer.layers["Evidence"].colorbar.visible = False
+    viewer.layers["Hotspots"].visible = False
     evidence, levels = viewer.layers["Evidence"], []
     corner, size = np.array([5, 7]) * 224, np.array([1, 2]) * 224
     for margin in (100, 1500):

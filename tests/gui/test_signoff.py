@@ -1,6 +1,7 @@
 """A sign-off belongs to the slide, the reviewer and the result that were on screen."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from qtpy.QtCore import Qt
 from napari_mshan import InputError, open_cube
 from napari_mshan.io.cohort import read_cohort
 from napari_mshan.io.tables import read_table
+from napari_mshan.viewer.drawing import LASSO
 from tests.gui.acting import (
     click,
     column,
@@ -41,13 +43,13 @@ def blind(qtbot, viewer, day):
 
 def on_screen(widget):
     """The slide that is highlighted, that is on the canvas, and that the form would sign."""
-    rows, slide = widget.view.selectionModel().selectedRows(), widget.state.slide
-    form = widget.form.sign.isEnabled() and widget.form.title.text().split()[-1]
+    rows, slide = widget.view.selectionModel().selectedRows(1), widget.state.slide
+    form = widget.form.sign.isEnabled() and Path(widget.signing.listing.path).name
     return rows[0].data() if rows else None, slide and slide.name, form or None
 
 
 def test_highlight_canvas_and_form_agree(qtbot, listed, dock, day, tumour):
-    first, second = column(listed, 0)[:2]
+    first, second = column(listed, "Slide")[:2]
     open_named(qtbot, listed, first)
     qtbot.keyClick(listed.view, Qt.Key.Key_Down)
     assert on_screen(listed) == (second, None, None)
@@ -55,7 +57,7 @@ def test_highlight_canvas_and_form_agree(qtbot, listed, dock, day, tumour):
     assert on_screen(listed) == (second,) * 3
     assert listed.controller.store.signoffs()[0].path.endswith(second)
     open_named(qtbot, listed, "slide008")
-    assert (on_screen(listed), names(listed.state.viewer)) == (("slide008", None, None), [])
+    assert (on_screen(listed), names(listed.state.viewer)) == (("slide008", None, "slide008"), [])
     drop(qtbot, dock, day / "slide002")
     assert on_screen(listed) == ("slide002",) * 3
     listed.model.setCurrentText("no model")  # which sorts the rows anew
@@ -71,9 +73,9 @@ def test_nothing_old_is_laid_over_changed_files(qtbot, listed, dock, day, tmp_pa
     shutil.copytree(day / "slide000", day / "slide001", dirs_exist_ok=True)
     if action == "export":
         with pytest.raises(InputError, match="have changed"):
-            listed.controller.export_slide(tmp_path / "out")
+            listed.signing.export_slide(tmp_path / "out")
     elif action == "sign":
-        click(qtbot, listed.form.sign)
+        sign(qtbot, listed, "normal")
     elif action == "diagnose":
         click(qtbot, dock.run)
     else:
@@ -95,20 +97,24 @@ def test_a_cleared_result_is_not_stored_with_a_sign_off(qtbot, listed, dock):
 
 def test_the_next_blind_reviewer_starts_with_nothing(qtbot, viewer, blind, tmp_path):
     open_named(qtbot, blind, "slide001")
-    click(qtbot, blind.form.draw)
+    blind.signing.form.drawing.use(LASSO)
     viewer.layers["Sign-off regions"].add_rectangles([[1, 2], [9, 8]])
-    blind.form.comment.setText("at the edge")
+    blind.form.comment.setPlainText("at the edge")
     sign(qtbot, blind, "tumour")
     open_named(qtbot, blind, "slide002")
-    blind.form.comment.setText("a draft")
+    blind.form.comment.setPlainText("a draft")
     open_named(qtbot, blind, "slide001")
     blind.form.reviewer.clear()
     qtbot.keyClicks(blind.form.reviewer, "Ann")
     assert settled(qtbot, blind).state.result is None  # the name may go on
     qtbot.keyClicks(blind.form.reviewer, "a\r")
     form = settled(qtbot, blind).form
-    assert (form.decision.currentText(), form.comment.text(), len(names(viewer))) == ("", "", 3)
-    blind.controller.export_worklist(tmp_path / "list.csv")
+    assert (blind.signing.form.draft.decision, form.comment.toPlainText(), len(names(viewer))) == (
+        "",
+        "",
+        3,
+    )
+    blind.signing.export_worklist(tmp_path / "list.csv")
     assert {row["decision"] + row["comment"] for row in read_table(tmp_path / "list.csv")} == {""}
     sign(qtbot, blind, "normal")
     entry = blind.controller.store.signoffs()[-1]
@@ -119,20 +125,20 @@ def test_the_next_blind_reviewer_starts_with_nothing(qtbot, viewer, blind, tmp_p
         "tumour",
     )
     open_named(qtbot, blind, "slide002")
-    assert form.comment.text() == ""
+    assert form.comment.toPlainText() == ""
     form.reviewer.setText("Ann")
-    assert form.comment.text() == "a draft"
+    assert form.comment.toPlainText() == "a draft"
 
 
 def test_a_call_seen_in_the_table_before_a_restart_is_not_blind(qtbot, viewer, listed):
     import napari
 
     viewer.window.remove_dock_widget(listed)
-    listed.memory.setValue("blind", True)
+    listed.controller.memory.setValue("blind", True)
     other = napari.Viewer()
     try:
         widget = worklist(qtbot, other)
-        for reviewer in (widget.form.name, "Somebody else"):
+        for reviewer in (widget.form.reviewer.text(), "Somebody else"):
             widget.form.reviewer.setText(reviewer)
             open_named(qtbot, widget, "slide001")
             sign(qtbot, widget, "tumour")
@@ -150,20 +156,18 @@ def test_a_call_seen_before_the_worklist_opened_is_not_blind(qtbot, viewer, dock
     assert not widget.controller.store.signoffs()[0].blind
 
 
-def test_both_model_boxes_name_the_model_of_the_result(qtbot, listed, dock):
+def test_the_model_box_names_the_model_of_the_result(qtbot, listed, dock):
     def named():
         result = settled(qtbot, listed).state.result
-        return dock.model.currentData(), listed.model.currentData(), result and result.model.name
+        return dock.model.currentData(), result and result.model.name
 
     open_named(qtbot, listed, "slide001")
     dock.model.setCurrentIndex(dock.model.findData("dsagl"))
-    assert named() == ("dsagl",) * 3
+    assert named() == ("dsagl",) * 2
     listed.model.setCurrentIndex(listed.model.findData("mshan"))
-    assert named() == ("mshan",) * 3
-    listed.model.setCurrentText("no model")
-    assert named() == ("mshan", None, None)
-    run_diagnosis(qtbot, dock)
-    assert named() == ("mshan",) * 3
+    assert named() == ("mshan",) * 2
+    dock.model.setCurrentText("no model")
+    assert (named(), dock.run.isEnabled()) == ((None, None), False)
 
 
 def test_a_table_updates_the_slides_already_listed(qtbot, listed, day, tmp_path):
@@ -174,8 +178,8 @@ def test_a_table_updates_the_slides_already_listed(qtbot, listed, day, tmp_path)
     open_named(qtbot, listed, "slide001")
     sign(qtbot, listed, "tumour", patient="")
     add("P77")
-    listed.controller.export_worklist(tmp_path / "list.csv")
-    listed.controller.export_cohort(tmp_path / "next.csv")
+    listed.signing.export_worklist(tmp_path / "list.csv")
+    listed.signing.export_cohort(tmp_path / "next.csv")
     assert settled(qtbot, listed).form.patient.text() == "P77"
     assert read_cohort(tmp_path / "next.csv").rows[0].patient == "P77"
     assert "P77" in [row["patient"] for row in read_table(tmp_path / "list.csv")]

@@ -1,63 +1,71 @@
 import shutil
 
-from napari.utils.key_bindings import coerce_keybinding
-
 from napari_mshan.io.cohort import read_cohort
 from napari_mshan.io.tables import read_table
 from napari_mshan.review import result_cache
-from tests.gui.acting import PATIENCE, click, column, names, open_named, settled, sign, worklist
+from napari_mshan.viewer.drawing import LASSO
+from tests.gui.acting import (
+    PATIENCE,
+    column,
+    names,
+    open_named,
+    press,
+    settled,
+    sign,
+    worklist,
+)
 
 
 def test_a_day(qtbot, viewer, day, tmp_path, monkeypatch):
     widget = worklist(qtbot, viewer)
     widget.controller.add(day)
     settled(qtbot, widget)
-    assert [cell.split(",")[0] for cell in column(widget, 1)] == ["tumour"] * 4 + [
+    assert [cell.split(",")[0] for cell in column(widget, "Model")] == ["tumour"] * 4 + [
         "no call",
-        "cannot be read",
+        "unreadable",
     ] + ["normal"] * 4
     monkeypatch.setattr(
         result_cache, "diagnose", None
     )  # from here on, every result is a stored one
 
     open_named(qtbot, widget, "slide001")
-    assert ("Evidence" in names(viewer), "Tumour found" in widget.verdict.text()) == (True, True)
-    click(qtbot, widget.form.draw)
+    assert (
+        "Evidence" in names(viewer),
+        "Tumour found" in widget.diagnosis.result_panel.call.text(),
+    ) == (True, True)
+    widget.signing.form.drawing.use(LASSO)
     viewer.layers["Sign-off regions"].add_rectangles([[1, 2], [9, 8]])
-    widget.form.comment.setText("=see <b>edge</b>")
+    widget.form.comment.setPlainText("=see <b>edge</b>")
     sign(qtbot, widget, "normal")
     sign(qtbot, widget, "tumour")
-    following = column(widget, 0)[column(widget, 0).index("slide001") + 1]
-    viewer.keymap[coerce_keybinding("PageDown")](viewer)
+    following = column(widget, "Slide")[column(widget, "Slide").index("slide001") + 1]
+    press(qtbot, viewer, "PgDown")
     assert settled(qtbot, widget).state.slide.name == following
     assert "Sign-off regions" not in names(viewer)
     open_named(qtbot, widget, "slide009")
     assert "Evidence" not in names(viewer)
     sign(qtbot, widget, "normal", "P2")
     open_named(qtbot, widget, "slide000")
-    click(qtbot, widget.form.defer)
+    sign(qtbot, widget, None)
     open_named(qtbot, widget, "slide008")
-    assert "cut short" in widget.message.text()
-    before = [column(widget, number) for number in range(3)]
+    assert "cut short" in widget.diagnosis.message.text()
+    before = [column(widget, title) for title in ("Slide", "Model", "Sign-off")]
 
     viewer.window.remove_dock_widget(widget)
     widget = worklist(qtbot, viewer)
-    assert [column(widget, number) for number in range(3)] == before
+    assert [column(widget, title) for title in ("Slide", "Model", "Sign-off")] == before
     assert {name: said for name, said in zip(before[0], before[2], strict=True) if said} == {
         "slide001": "tumour",
         "slide009": "normal",
         "slide000": "deferred",
     }
     open_named(qtbot, widget, "slide001")
-    assert [line.split(",")[0] for line in widget.form.history.text().splitlines()] == [
-        "tumour",
-        "normal",
-    ]
+    assert [entry.decision for entry in widget.signing.history] == ["normal", "tumour"]
     assert viewer.layers["Sign-off regions"].data[0].max(axis=0).tolist() == [9, 8]
 
-    widget.controller.export_worklist(tmp_path / "list.csv")
-    widget.controller.export_cohort(tmp_path / "next.csv")
-    widget.controller.export_slide(tmp_path / "out")
+    widget.signing.export_worklist(tmp_path / "list.csv")
+    widget.signing.export_cohort(tmp_path / "next.csv")
+    widget.signing.export_slide(tmp_path / "out")
     settled(qtbot, widget)
     assert (
         len(read_table(tmp_path / "list.csv")),
@@ -74,14 +82,18 @@ def test_blind_review_hides_everything_until_the_answer(qtbot, viewer, dock, day
     widget.blind.setChecked(True)
     widget.controller.add(day / "cohort.csv")
     settled(qtbot, widget)
-    assert column(widget, 0) == [f"slide{n:03}" for n in range(10)]
-    assert set(column(widget, 1)) == {"hidden", "cannot be read"}
+    assert column(widget, "Slide") == [f"slide{n:03}" for n in range(10)]
+    assert set(column(widget, "Model")) == {"hidden", "unreadable"}
     open_named(qtbot, widget, "slide001")
-    click(qtbot, widget.form.defer)
-    settled(qtbot, widget).controller.export_worklist(tmp_path / "list.csv")
-    assert (len(names(viewer)), widget.verdict.text(), dock.run.isEnabled()) == (3, "", False)
+    sign(qtbot, widget, None)
+    settled(qtbot, widget).signing.export_worklist(tmp_path / "list.csv")
+    assert (
+        len(names(viewer)),
+        widget.diagnosis.result_panel.call.text(),
+        dock.run.isEnabled(),
+    ) == (3, "", False)
     assert {row["call"] + row["probability"] for row in read_table(tmp_path / "list.csv")} == {""}
-    sign(qtbot, widget, "Tumor")
+    sign(qtbot, widget, "tumour")
     assert "Evidence" in names(viewer)
     open_named(qtbot, widget, "slide002")
     sign(qtbot, widget, "tumour")
@@ -96,14 +108,14 @@ def test_a_changed_slide_or_no_model_shows_no_old_result(qtbot, viewer, day):
     sign(qtbot, widget, "tumour")
     shutil.copytree(day / "slide000", day / "slide001", dirs_exist_ok=True)
     open_named(qtbot, widget, "slide001")
-    assert (widget.state.result.call, column(widget, 1), column(widget, 2)) == (
+    assert (widget.state.result.call, column(widget, "Model"), column(widget, "Sign-off")) == (
         "normal",
         ["normal"],
         [""],
     )
     widget.model.setCurrentText("no model")
     sign(qtbot, settled(qtbot, widget), "normal")
-    assert (column(widget, 1), column(widget, 2), "Evidence" in names(viewer)) == (
+    assert (column(widget, "Model"), column(widget, "Sign-off"), "Evidence" in names(viewer)) == (
         [""],
         ["normal"],
         False,
@@ -120,6 +132,6 @@ def test_a_second_window_sees_the_first_s_sign_off(qtbot, viewer, day):
         first.controller.add(day / "slide000")
         open_named(qtbot, settled(qtbot, first), "slide000")
         sign(qtbot, first, "normal")
-        qtbot.waitUntil(lambda: column(second, 2) == ["normal"], timeout=PATIENCE)
+        qtbot.waitUntil(lambda: column(second, "Sign-off") == ["normal"], timeout=PATIENCE)
     finally:
         other.close()

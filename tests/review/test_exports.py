@@ -1,6 +1,7 @@
 import json
 import re
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from napari_mshan.diagnosis.maps import FieldMaps, Grid
 from napari_mshan.review.exports import export_slide
 from napari_mshan.review.fonts import printable
 from napari_mshan.review.store import SignOff
+from napari_mshan.review.tables import export_cohort
 from napari_mshan.spectra.display import mosaic
 from tests.making import pdf_text, rewrite
 
@@ -33,7 +35,7 @@ def test_outlines_and_maps_lie_on_the_evidence(tumour, bundled, tmp_path):
             inside ^= Polygon(ring).contains_points(centres)
     positive = evidence.ravel() > 0
     assert (inside & positive).sum() / (inside | positive).sum() > 0.93
-    assert len(re.findall(rb"/Type /Page\b", (folder / "report.pdf").read_bytes())) == 1
+    assert pdf_text(folder / "report.pdf").count("long") == 500
 
 
 @pytest.mark.parametrize(("finding", "disagrees"), [("normal", True), ("Tumor", False)])
@@ -82,3 +84,23 @@ def test_many_slides_past_a_broken_one_and_none_overwritten(normal, tumour, tmp_
 def test_no_letter_is_lost_for_want_of_a_font():
     assert printable("Иванова é")[0] == "Иванова é"
     assert printable("a\U000e0fff")[0] == "a[U+E0FFF]"
+
+
+def test_the_report_is_marked_unsigned_or_amended(normal, tmp_path):
+    slide, first = open_slide(normal), SignOff("p", "f", "Ann", "tumour", "P7", "at first")
+    reports = [
+        pdf_text(export_slide(tmp_path, slide, None, entries) / "report.pdf")
+        for entries in ([], [first, replace(first, reviewer="Bo", decision="normal", comment="")])
+    ]
+    assert ("UNSIGNED" in reports[0], "UNSIGNED" in reports[1]) == (True, False)
+    assert re.match(
+        r"Patient: P7\..*slide000.*Reviewer: Bo.*normal \(AMENDED\).*at first", reports[1]
+    )
+
+
+def test_a_mistyped_finding_is_no_training_label(normal, tumour, tmp_path):
+    entries = [
+        SignOff(str(path), open_slide(path).fingerprint, "A", finding, "P")
+        for path, finding in ((normal, "normal"), (tumour, "tumuor"))
+    ]
+    assert export_cohort(tmp_path / "c.csv", entries, [], ["normal", "tumour"]) == (1, 1)

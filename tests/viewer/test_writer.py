@@ -31,7 +31,7 @@ def test_saved_layers_open_again(tumour, bundled, tmp_path):
     np.testing.assert_array_equal(
         tifffile.imread(saved(colour, tmp_path / "c.ome.tif")), display.rgb()
     )
-    _, options, kind = layers.drawing_layer(display, layers.REGIONS)
+    _, options, kind = layers.drawing_layer(display, layers.SHAPES)
     file = saved(([np.array([(1.5, 3.5), (9.5, 7.5)])], options, kind), tmp_path / "r.geojson")
     ring = json.loads(file.read_text())["features"][0]["geometry"]["coordinates"][0]
     assert np.ptp(ring, axis=0).tolist() == [4, 8]
