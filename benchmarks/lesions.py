@@ -69,7 +69,7 @@ def trained(name, folder, seed):
     if not Run(folder / "run").model.exists():
         folder.mkdir(parents=True, exist_ok=True)
         write_cohort(name, folder, seed)
-        train(folder, folder / "run", seed=seed, **COHORTS[name])
+        train(folder, folder / "run", seed=seed, split_seed=seed, **COHORTS[name])
     return folder / "run"
 
 

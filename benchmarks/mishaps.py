@@ -78,7 +78,7 @@ def phantom(scratch, names, seed):
 
 def cubes(scratch, runs, seed):
     real_cohorts.breast(scratch, seed, cubes=True)
-    run = Path(runs[0] if runs else train(scratch, scratch / "run", seed=seed))
+    run = Path(runs[0] if runs else train(scratch, scratch / "run", seed=seed, split_seed=seed))
     rows = [row for row in read_table(run / "splits.csv") if row["split"] == "test"]
     slides = [(scratch / row["slide"], row["label"], np.zeros((1, 768, 896), bool)) for row in rows]
     sweep(partial(changed_cubes, slides, scratch, seed, 8), [load_model(run)])
@@ -87,7 +87,9 @@ def cubes(scratch, runs, seed):
 def scans(scratch, runs, seed):
     if not runs:
         write_scans(scratch, seed)
-    models = [load_model(runs[0] if runs else train(scratch, scratch / "run", seed=seed))]
+    models = [
+        load_model(runs[0] if runs else train(scratch, scratch / "run", seed=seed, split_seed=seed))
+    ]
     tested, rng = [bag for bag in bags(seed) if bag.split == "test"], np.random.default_rng(seed)
 
     def scan(tiles, label):

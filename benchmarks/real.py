@@ -90,7 +90,7 @@ def measure(name, scratch, seed, options):
     write_cohort(name, cohort, seed)
     os.environ["MSHAN_CACHE"] = str(scratch / "cache")  # so that the time includes the encoding
     start = time.perf_counter()
-    run = train(cohort, scratch / "run", seed=seed, **options)
+    run = train(cohort, scratch / "run", seed=seed, split_seed=seed, **options)
     seconds, metrics = time.perf_counter() - start, run.read_metrics()
     figures, branches = metrics["figures"], {b["name"]: b["auc"] for b in metrics["branches"]}
     wrong = sum(row["call"] not in ("", row["label"]) for row in read_table(run.predictions))

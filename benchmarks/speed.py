@@ -78,7 +78,7 @@ def diagnosis(slide, device):
         show(f"{name}: 10 times the fields, warm", cost.seconds, None, cost.gigabytes, note)
         result = diagnose(slide, model, device=device)
         explaining = best_of(
-            lambda r=result: (r.explainer.weights(), r.hotspots(), [*r.evidence_maps])
+            lambda r=result: (r.explainer.difference(), r.hotspots(), [*r.evidence_maps])
         )
         show(f"{name}: band attention, hotspots and evidence maps", explaining)
         words = ("napari_mshan", "diagnose", slide, "--model", name, "--device", device)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from os import PathLike
+from pathlib import Path
 
 
 class InputError(ValueError):
@@ -31,3 +32,10 @@ def decoding(path: str | PathLike[str], kind: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise InputError(f"{path}: not a readable {kind} file ({error})") from error
+
+
+def as_path(value: object, expected: str) -> Path:
+    """A path that a program gave. `expected` completes "Expected …", for any other type."""
+    if not isinstance(value, str | PathLike):
+        raise InputError(f"Expected {expected}, and got an object of type {type(value).__name__}")
+    return Path(value).expanduser()

@@ -2,11 +2,18 @@
 
 import json
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from napari_mshan.errors import InputError, naming_errors
+from napari_mshan.displays import Displayed
+from napari_mshan.errors import InputError, as_path, naming_errors
+from napari_mshan.io.cohort import Cohort, read_cohort
+from napari_mshan.io.tables import table_bytes
 from napari_mshan.settings.migration import settings_from_format_1
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 FORMAT_VERSION = 2
 BUNDLED = {
@@ -17,9 +24,11 @@ BUNDLED = {
 }
 
 
-@dataclass(frozen=True)
-class Run:
+@dataclass(frozen=True, repr=False)
+class Run(Displayed):
     """A run folder. It can be passed wherever a path can, as to `load_model`."""
+
+    analysis_class = "evaluation.run_analysis:RunAnalysis"
 
     folder: Path
 
@@ -57,6 +66,20 @@ class Run:
         return self.folder / "report.html"
 
     @property
+    def methods(self) -> Path:
+        """A paragraph for a paper."""
+        return self.folder / "methods.txt"
+
+    @property
+    def figures(self) -> Path:
+        return self.folder / "figures"
+
+    @property
+    def cohort(self) -> Path:
+        """A copy of the table, where that was a DataFrame."""
+        return self.folder / "cohort.csv"
+
+    @property
     def work(self) -> Path:
         """The cache and checkpoints, removed when the run finishes."""
         return self.folder / "work"
@@ -81,10 +104,30 @@ class Run:
             }
         return record
 
+    def read_cohort(self) -> Cohort:
+        """The table that it was trained or evaluated on, as that now is."""
+        origin = self.read_record() if self.record.exists() else self.read_metrics()
+        if folder := origin.get("cohort_folder"):
+            return read_cohort(self.cohort, folder=Path(folder))
+        if "cohort" not in origin:
+            raise InputError(f"{self.folder}: this evaluation does not name its cohort; repeat it")
+        return read_cohort(origin["cohort"])
+
+    def metrics_by(self, column: str) -> DataFrame:
+        """The metrics of each 'fold', 'class' or 'pair', or of each value of a cohort's column."""
+        return self._analysis().metrics_by(column)
+
     def read_metrics(self) -> dict[str, Any]:
         if not self.metrics.exists():
             raise InputError(f"{self.folder}: this is not a finished run; train it with --resume")
         return _read(self.metrics)
+
+
+def load_run(folder: str | PathLike[str]) -> Run:
+    """A finished run or evaluation."""
+    run = Run(as_path(folder, "the path of a run"))
+    run.read_metrics()
+    return run
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -97,3 +140,14 @@ def _read(path: Path) -> dict[str, Any]:
     if newer:
         raise InputError(f"{path}: this run is from a newer napari-mshan; upgrade to open it")
     return content
+
+
+def cohort_origin(table: Cohort) -> dict[str, str]:
+    """What a run records, to find its table again."""
+    return {"cohort": str(table.path)} | (
+        {"cohort_folder": str(table.folder)} if table.folder else {}
+    )
+
+
+def cohort_copy(table: Cohort) -> bytes | None:
+    return table_bytes(table.cells[0], table.cells[1:]) if table.folder else None

@@ -9,6 +9,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 LAYERS = (
     *(
         "errors",
+        "displays",
         "progress",
         "user_cache",
         "messages",
@@ -25,6 +26,7 @@ LAYERS = (
         "training",
         "teaching",
         "review",
+        "analyses",
         "viewer",
         "gui",
         "cli",

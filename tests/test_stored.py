@@ -11,8 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from napari_mshan import diagnose, load_model, train
-from napari_mshan.evaluation.comparison import compare
+from napari_mshan import compare, diagnose, load_model, train
 from napari_mshan.io.tables import read_table
 from napari_mshan.review.store import Store
 from napari_mshan.runs import Run

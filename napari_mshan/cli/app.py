@@ -26,6 +26,8 @@ for command in (
     research.sweep,
     research.compare,
     research.bands,
+    research.prototypes,
+    research.embeddings,
     training.phantom,
 ):
     app.command()(guarded(command))

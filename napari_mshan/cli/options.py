@@ -14,6 +14,9 @@ Command = Callable[..., None]
 Device = Annotated[
     str | None, typer.Option(help="cuda, cuda:N, mps or cpu. The default is the first found.")
 ]
+Source = Annotated[
+    str, typer.Argument(help="A run folder, a model file or a bundled model's name.")
+]
 PixelSize = Annotated[
     float | None, typer.Option(help="Micrometres a pixel, in place of the header's.")
 ]

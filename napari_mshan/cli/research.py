@@ -2,14 +2,21 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from napari_mshan.cli.console import print_table, reporting, warn
-from napari_mshan.cli.options import Device, given, with_settings
+from napari_mshan.cli.options import Device, Source, given, with_settings
 from napari_mshan.errors import InputError
 from napari_mshan.runs import Run
+
+if TYPE_CHECKING:
+    from napari_mshan.evaluation.analysis import Analysis
+
+OtherCohort = Annotated[Path | None, typer.Argument(metavar="COHORT", help="Another cohort.")]
+MovedCohort = Annotated[Path | None, typer.Option(help="The run's table, if it has moved.")]
+Out = Annotated[Path | None, typer.Option(help="Where to write, in place of a folder in the run.")]
 
 
 @with_settings
@@ -26,7 +33,7 @@ def sweep(
     device: Device = None,
     **options: Any,
 ) -> None:
-    """Train several architectures or ablations on the same splits and seed, and compare them."""
+    """Train several architectures or ablations on the same splits and seeds, and compare them."""
     from napari_mshan.training import sweeps
 
     with reporting() as progress:
@@ -57,56 +64,91 @@ def compare(
 
 
 def bands(
-    run: Annotated[Path, typer.Argument(help="A run folder.")],
-    cohort: Annotated[Path | None, typer.Option(help="The run's table, if it has moved.")] = None,
+    run: Source,
+    other: OtherCohort = None,
+    cohort: MovedCohort = None,
     select: Annotated[
-        str | None, typer.Option(help="Retrain on the best bands, for counts such as 4,8,16.")
+        str | None, typer.Option(help="Choose the best bands, for counts such as 4,8,16.")
     ] = None,
-    out: Annotated[Path | None, typer.Option(help="Where to write, in place of RUN/bands.")] = None,
+    retrain: Annotated[bool, typer.Option(help="Measure each count by retraining.")] = True,
+    out: Out = None,
     device: Device = None,
 ) -> None:
-    """Show which wavelengths a run's model uses, over its cohort."""
-    from napari_mshan.evaluation.cohort_bands import cohort_bands
-    from napari_mshan.training.band_selection import fewer_bands
+    """Show which wavelengths a model uses, over its own cohort or another."""
+    from napari_mshan.evaluation import cohort_bands
 
-    folder = out or run / "bands"
+    folder = _folder(run, out, "bands", other)
     if select:
-        if not all(count.strip().isdecimal() for count in select.split(",")):
-            raise InputError(f"--select must look like 4,8,16, not {select!r}")
-        with reporting() as progress:
-            table, warnings = fewer_bands(
-                Run(run),
-                list(map(int, select.split(","))),
-                folder,
-                cohort,
-                device=device,
-                progress=progress,
-            )
-        warn(warnings)
-        typer.echo(
-            "On simulated test slides:"
-            if Run(run).read_metrics()["simulated"]
-            else "On the test slides:"
-        )
-        print_table(table)
-        typer.echo(folder / "fewer-bands.png")
+        _select(run, select, other or cohort, folder, retrain, device)
         return
     with reporting() as progress:
-        analysis = cohort_bands(Run(run), cohort, device=device, progress=progress)
+        analysis = cohort_bands.bands(run, other or cohort, device=device, progress=progress)
+    _print(analysis, analysis.write(folder))
+
+
+def prototypes(
+    run: Source, other: OtherCohort = None, out: Out = None, device: Device = None
+) -> None:
+    """Show MS-HAN's prototypes: their nearest tiles, spectra and shares by class."""
+    from napari_mshan.analyses.prototypes import prototypes
+
+    with reporting() as progress:
+        analysis = prototypes(run, other, device=device, progress=progress)
+    _print(analysis, analysis.save_figures(_folder(run, out, "prototypes", other)))
+
+
+def embeddings(
+    run: Source,
+    other: OtherCohort = None,
+    tiles_per_slide: Annotated[int, typer.Option(help="0 for every tile.")] = 1000,
+    out: Out = None,
+    device: Device = None,
+) -> None:
+    """Export and plot tile and slide embeddings, with the cohort's columns."""
+    from napari_mshan.analyses.embeddings import embeddings
+
+    with reporting() as progress:
+        analysis = embeddings(
+            run, other, tiles_per_slide=tiles_per_slide or None, device=device, progress=progress
+        )
+    _print(analysis, analysis.save_figures(_folder(run, out, "embeddings", other)))
+
+
+def _folder(run: str, out: Path | None, name: str, other: Path | None) -> Path:
+    """In the run, or for a model that has none, in the working directory."""
+    name += f"-{other.absolute().parent.name}-{other.stem}" if other else ""
+    return out or (Path(run, name) if Path(run).is_dir() else Path(f"{Path(run).stem}-{name}"))
+
+
+def _print(analysis: Analysis, files: Sequence[Path]) -> None:
     warn(analysis.warnings)
-    model_bands = analysis.model.card.acquisition.bands
-    top = ", ".join(
-        f"{model_bands.axis[band]:.0f}" for band in analysis.attention[0].argsort()[::-1][:8]
-    )
-    unit = "bands" if model_bands.wavelengths is None else "wavelengths (nm)"
-    typer.echo(f"{analysis.caption}. Top {unit}: {top}")
-    typer.echo("\n".join(map(str, analysis.write(folder))))
+    typer.echo("\n".join([*analysis.describe(), *map(str, files)]))
+
+
+def _select(
+    run: str, counts: str, cohort: Path | None, folder: Path, retrain: bool, device: str | None
+) -> None:
+    from napari_mshan.training.band_selection import select_bands
+
+    if not all(count.strip().isdecimal() for count in counts.split(",")):
+        raise InputError(f"--select must look like 4,8,16, not {counts!r}")
+    with reporting() as progress:
+        sizes = list(map(int, counts.split(",")))
+        selection = select_bands(
+            run, sizes, cohort, out=folder, retrain=retrain, device=device, progress=progress
+        )
+    _print(selection, [])
+    typer.echo(selection.order.iloc[:, :5].round(3).to_string(index=False))
+    if selection.accuracy is not None:
+        typer.echo(f"On {'simulated ' * selection.simulated}{selection.kind} slides:")
+        typer.echo(selection.accuracy.round(3).to_string(index=False))
+    typer.echo(folder)
 
 
 def _compare(runs: Sequence[Run], page: Path) -> None:
     from napari_mshan.evaluation import comparison
 
-    compared = comparison.compare(runs)
+    compared = comparison.compare(*runs)
     compared.write(page)
     warn(compared.warnings)
     print_table(compared.table)

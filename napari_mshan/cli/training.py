@@ -8,10 +8,13 @@ from typing import Annotated, Any
 import typer
 
 from napari_mshan.cli.console import print_table, reporting, reporting_to_parent, warn
-from napari_mshan.cli.options import Device, given, with_settings
+from napari_mshan.cli.options import Device, Source, given, with_settings
 from napari_mshan.errors import InputError
-from napari_mshan.evaluation.formatting import decisions, sections
+from napari_mshan.evaluation.formatting import decisions, groups_table, sections
 from napari_mshan.runs import Run
+
+PRINTED_SLIDES = 100
+"""Of a larger cohort, only the slides with a fault are printed."""
 
 
 def cohort(
@@ -25,11 +28,12 @@ def cohort(
     ] = None,
     positive: Annotated[str | None, typer.Option(help="As for training.")] = None,
     normal: Annotated[str | None, typer.Option(help="As for training.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="Where the check's page goes, in place of the cache.")
+    ] = None,
 ) -> None:
     """Write a cohort table for a folder of slides, or check a table."""
     from napari_mshan.io.discovery import draft_cohort
-    from napari_mshan.settings.resolution import resolve
-    from napari_mshan.training.validated_cohort import prepare
 
     if folders not in (None, "slides", "classes"):
         raise InputError(f"--folders must be slides or classes, not {folders!r}")
@@ -39,10 +43,17 @@ def cohort(
         typer.echo(f"{table} lists {count} slides. Fill in each one's patient and label.")
         warn(discovery.notes)
         return
+    from napari_mshan.analyses.cohort_check import check_cohort
+
     with reporting() as progress:
-        validated = prepare(path, resolve({"positive": positive, "normal": normal}), progress)
-    typer.echo("\n".join(validated.summary()))
-    warn(validated.separation.warnings)
+        check = check_cohort(path, positive=positive, normal=normal, progress=progress)
+    header, *slides = check.text_table("quality")
+    print_table([header, *(row for row in slides if row[-1] or len(slides) <= PRINTED_SLIDES)])
+    typer.echo()
+    print_table(check.text_table("counts"))
+    typer.echo("\n".join(["", *check.describe()]))
+    warn(check.warnings)
+    typer.echo(f"Spectra, principal components and every slide: {check.write(out)}")
 
 
 @with_settings
@@ -75,16 +86,22 @@ def train(
 
 
 def evaluate(
-    run: Annotated[Path, typer.Argument(help="A run folder.")],
+    run: Source,
     cohort: Annotated[Path | None, typer.Argument(help="Another cohort to score it on.")] = None,
     out: Annotated[Path | None, typer.Option(help="Where that cohort's report goes.")] = None,
     mask_classes: Annotated[
         str | None, typer.Option(help="Its annotations' classes, if not as in training.")
     ] = None,
+    by: Annotated[
+        list[str] | None,
+        typer.Option(help="Also by fold, class, pair or any column of the cohort. May repeat."),
+    ] = None,
     device: Device = None,
 ) -> None:
-    """Print a run's metrics, or score it on another cohort."""
-    scored = Run(run)
+    """Print a run's metrics, or score a run or a model on another cohort."""
+    scored = Run(Path(run))
+    if not (cohort or scored.folder.is_dir()):
+        raise InputError(f"{run}: this is not a run folder, so give a cohort to score it on")
     if cohort:
         from napari_mshan.evaluation import scoring
 
@@ -93,6 +110,9 @@ def evaluate(
                 run, cohort, out=out, mask_classes=mask_classes, device=device, progress=progress
             )
     _print_metrics(scored)
+    for column in by or []:
+        rows = groups_table(scored.metrics_by(column))
+        print_table([[f"By {column}", *rows[0][1:]], *rows[1:]])
 
 
 def phantom(

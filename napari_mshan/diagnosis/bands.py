@@ -37,13 +37,11 @@ class BandExplainer:
     model: Model
     target: int
 
-    def weights(self, within: Sequence[np.ndarray] | None = None) -> np.ndarray:
-        """One weight for each band; they sum to 1. `within` masks each field's pixels, (y, x)."""
-        weights = np.abs(self.difference(within)) + 1e-12
-        return weights / weights.sum()
-
     def difference(self, within: Sequence[np.ndarray] | None = None) -> np.ndarray:
-        """(band,): the evidence's absorbance, less that of the tissue most like it."""
+        """(band,): the evidence's absorbance, less that of the tissue most like it.
+
+        `within` masks each field's pixels, (y, x).
+        """
         scores = [grid.values for grid in self.evidence]
         if within is not None:
             cells = (

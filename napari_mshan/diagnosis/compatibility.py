@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
+from napari_mshan.io.calibration import quantity
 from napari_mshan.io.cube import Modality
 from napari_mshan.io.slide import Slide
 from napari_mshan.spectra.acquisition import Acquisition
-from napari_mshan.spectra.calibration import quantity
 
 
 def cannot_run(slide: Slide, acquisition: Acquisition) -> list[str]:

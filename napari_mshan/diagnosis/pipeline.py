@@ -24,8 +24,7 @@ def diagnose(
     progress: Progress = silent,
 ) -> Result:
     """Diagnose a slide. The device defaults to CUDA, then MPS, then the CPU."""
-    slide = slide if isinstance(slide, Slide) else open_slide(slide)
-    model = model if isinstance(model, Model) else load_model(model)
+    slide, model = open_slide(slide), load_model(model)
     result = score(slide, model, device=device, progress=progress)
     if result.valid and not model.card.validated:
         return replace(result, call=None, probabilities=None, reasons=[UNVALIDATED])
@@ -40,8 +39,10 @@ def score(
     if causes := cannot_run(slide, card.acquisition):
         return Result(slide, model, model.classes[1], reasons=causes, unassessed=1.0)
     slide = slide.at(card.acquisition.pixel_size)
-    reading = within_memory(lambda budget: read_slide(slide, model, budget, progress), place)
-    result = _explained(slide, model, reading)
+    reading, device_used = within_memory(
+        lambda budget: (read_slide(slide, model, budget, progress), budget.device), place
+    )
+    result = replace(_explained(slide, model, reading), device=str(device_used))
     if reasons := acquisition_mismatches(slide, card.acquisition):
         return replace(result, reasons=reasons)
     assert result.logits is not None

@@ -1,16 +1,20 @@
 """What a diagnosis found, and how to say it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.special import expit
 
 from napari_mshan.diagnosis.bad_bands import marked
 from napari_mshan.diagnosis.bands import BandExplainer
+from napari_mshan.diagnosis.embeddings import Tiles, embed
 from napari_mshan.diagnosis.hotspots import Hotspot, find_hotspots
 from napari_mshan.diagnosis.lesions import assessed_area
 from napari_mshan.diagnosis.maps import FieldMaps
+from napari_mshan.displays import Displayed
 from napari_mshan.errors import InputError
 from napari_mshan.io.cube import Modality
 from napari_mshan.io.labels import finding_name, meaning
@@ -25,12 +29,14 @@ from napari_mshan.spectra.display import within
 EXPLAINED_FIELDS, NOTED_SHARE = 64, 0.002
 
 
-@dataclass(frozen=True, eq=False)
-class Result:
+@dataclass(frozen=True, eq=False, repr=False)
+class Result(Displayed):
     """The explanations are None only where the model could not run.
 
     Outside the model's domain (`valid` is false) they exist but mean nothing.
     """
+
+    analysis_class = "analyses.results:ResultAnalysis"
 
     slide: Slide = field(repr=False)
     model: Model = field(repr=False)
@@ -52,6 +58,8 @@ class Result:
     """The share of the tissue, 0 to 1, that the model could not assess."""
     unassessed_maps: FieldMaps | None = field(default=None, repr=False)
     """The same share at each place."""
+    device: str = "cpu"
+    """Where it ran."""
 
     @property
     def valid(self) -> bool:
@@ -70,7 +78,24 @@ class Result:
     @cached_property
     def band_attention(self) -> np.ndarray | None:
         """(band,): one weight for each of the model's bands, in wavelength order."""
-        return self._band_weights(self._explained(self.ranking)) if self._has_bands else None
+        return self._band_weights(lambda: self.band_difference) if self._has_bands else None
+
+    @cached_property
+    def band_difference(self) -> np.ndarray | None:
+        """(band,): the absorbance at the evidence, less that of the tissue most like it."""
+        return explainer.difference() if (explainer := self.explainer) else None
+
+    @cached_property
+    def tiles(self) -> Tiles | None:
+        """Each tile's embedding and place, in the branch of the model that has the most weight."""
+        if not self.evidence_maps:
+            return None
+        return embed(self.evidence_maps, self.mask, self.model, pick_device(self.device))
+
+    @property
+    def embeddings(self) -> np.ndarray | None:
+        """(tile, feature)."""
+        return self.tiles.embeddings if self.tiles else None
 
     def band_attention_in(self, region: int | np.ndarray) -> np.ndarray | None:
         """The same for one field, by its index, or for a (y, x) mask of the slide's mosaic."""
@@ -87,25 +112,25 @@ class Result:
         )
         chosen = self._explained([index for index, mask in masks.items() if mask.any()])
         nothing = np.zeros((), bool)
-        return self._band_weights(
-            chosen,
-            [
-                masks.get(i, np.broadcast_to(nothing, self.slide.fields[i].shape[1:]))
-                for i in chosen
-            ],
-        )
+        shapes = [self.slide.fields[index].shape[1:] for index in chosen]
+        inside = [
+            masks.get(index, np.broadcast_to(nothing, shape))
+            for index, shape in zip(chosen, shapes, strict=True)
+        ]
+        return self._band_weights(lambda: self._explainer(chosen).difference(inside))
 
     @property
     def _has_bands(self) -> bool:
         return bool(self.evidence_maps) and self.slide.modality is not Modality.FEATURES
 
-    def _band_weights(self, chosen: list[int], masks: list[np.ndarray] | None = None) -> np.ndarray:
+    def _band_weights(self, difference: Callable[[], Any]) -> np.ndarray:
         """The share of shape goes to the bands of the three colours that it is read from."""
         shape = (self.shares or {}).get("shape", 0.0)
         colours = colour_weights(self.model.card.acquisition.bands).mean(axis=0)
         if shape == 1:
             return colours
-        return (1 - shape) * self._explainer(chosen).weights(masks) + shape * colours
+        weights = np.abs(difference()) + 1e-12
+        return (1 - shape) * weights / weights.sum() + shape * colours
 
     @property
     def rests_on_shape(self) -> bool:

@@ -1,195 +1,241 @@
-"""Which wavelengths a run's model uses over its cohort, beside what the classes really absorb."""
+"""Which wavelengths a model uses over a cohort, and how its evidence differs there."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
-from matplotlib.figure import Figure
+from matplotlib.axes import Axes
+from scipy.signal import find_peaks, peak_widths
 
+from napari_mshan.diagnosis.compatibility import cannot_run
 from napari_mshan.diagnosis.pipeline import score
 from napari_mshan.diagnosis.result import Result
 from napari_mshan.errors import InputError
 from napari_mshan.evaluation import plots
-from napari_mshan.evaluation.intervals import mean_share
-from napari_mshan.io.cohort import Row, read_cohort
+from napari_mshan.evaluation.analysis import Analysis, Panel, to_bytes
+from napari_mshan.evaluation.intervals import mean_share, patient_mean
+from napari_mshan.evaluation.model_cohort import EXTERNAL, Member, ModelCohort, model_cohort
+from napari_mshan.io.cohort import CohortSource
 from napari_mshan.io.cube import Modality
-from napari_mshan.io.inputs import NOT_VALUES, changes, row_inputs
-from napari_mshan.io.labels import class_key
 from napari_mshan.io.outputs import write_outputs
-from napari_mshan.io.patients import patient_key
-from napari_mshan.io.slide import Slide, StrPath
-from napari_mshan.io.tables import read_table, table_bytes
-from napari_mshan.messages import UNVALIDATED
+from napari_mshan.io.slide import StrPath
 from napari_mshan.models.chunks import sampled_batches
 from napari_mshan.models.model import Model, load_model
 from napari_mshan.models.preprocessor import FieldBatch
 from napari_mshan.progress import Progress, silent, with_progress
-from napari_mshan.runs import Run
+
+PROMINENCE, MOST_PEAKS = 0.25, 8
+"""A peak stands out by this share of the highest."""
+BOUNDS = ("", "_low", "_high")
 
 
-@dataclass(frozen=True, eq=False)
-class CohortBands:
+@dataclass(frozen=True, eq=False, repr=False)
+class CohortBands(Analysis):
     model: Model
     attention: np.ndarray
     """(3, band): the mean over patients, and its 95% interval."""
-    spectra: dict[str, np.ndarray]
-    """By class, (patient, band): each patient's mean absorbance."""
-    differences: dict[str, np.ndarray]
-    """By class, (2, band): its mean less the normal class's, and the spread over patients."""
+    evidence: dict[str, np.ndarray]
+    """By class, the same of the evidence's absorbance, less that of the tissue most like it."""
+    spectra: dict[str, pd.DataFrame]
+    """By class, each patient's mean absorbance over whole slides."""
     channels: np.ndarray | None
     """The raw channel attention. Its channels are features, and no wavelengths."""
     caption: str
+    simulated: bool = False
+    warnings: tuple[str, ...] = ()
 
-    @property
-    def warnings(self) -> list[str]:
-        return [UNVALIDATED] * (not self.model.card.validated) + self.model.card.warnings
+    @cached_property
+    def peaks(self) -> pd.DataFrame:
+        """Of the signed difference at the evidence, the highest first."""
+        bands, rows = self.model.card.acquisition.bands, []
+        for name, (mean, low, high) in self.evidence.items():
+            own = []
+            for sign in (1, -1):
+                curve = np.pad((sign * mean).clip(0), 1)
+                tops = find_peaks(curve, prominence=PROMINENCE * np.abs(mean).max())[0]
+                ends = np.transpose(peak_widths(curve, tops)[2:]) - 1
+                own += zip(tops - 1, ends, strict=True)
+            for top, span in sorted(own, key=lambda peak: -abs(mean[peak[0]]))[:MOST_PEAKS]:
+                start, stop = np.interp(span, range(bands.count), bands.axis)
+                attention = self.attention[0, (bands.axis >= start) & (bands.axis <= stop)].sum()
+                rows.append(
+                    (name, bands.axis[top], start, stop, mean[top], low[top], high[top], attention)
+                )
+        columns = ["class", plots.band_column(bands), "from", "to"]
+        columns += [*(f"difference{end}" for end in BOUNDS), "attention"]
+        return pd.DataFrame(rows, columns=columns)
+
+    def describe(self) -> list[str]:
+        unit = " nm" if self.model.wavelengths is not None else ""
+        return [
+            self.caption,
+            *(
+                f"Peak at {'band ' * (not unit)}{place:.0f}{unit}: {name} absorbs "
+                f"{'more' if value > 0 else 'less'}, by {value:+.4f} ({low:+.4f} to {high:+.4f})"
+                + ", which chance could give"
+                * bool(low < 0 < high)
+                for name, place, _, _, value, low, high, _ in self.peaks.to_numpy()
+            ),
+        ]
+
+    def make_tables(self) -> dict[str, pd.DataFrame]:
+        bands, normal = self.model.card.acquisition.bands, self.spectra.get(self.model.classes[0])
+        columns = {plots.band_column(bands): bands.axis}
+        columns |= {f"attention{e}": row for e, row in zip(BOUNDS, self.attention, strict=True)}
+        for name, rows in self.evidence.items():
+            pairs = zip(BOUNDS, rows, strict=True)
+            columns |= {f"evidence_difference{end}({name})": row for end, row in pairs}
+        for name, patients in self.spectra.items():
+            columns |= {f"mean({name})": patients.mean(), f"sd({name})": patients.std(ddof=0)}
+            if normal is not None and patients is not normal:
+                mean, spread = _difference(patients, normal)
+                columns |= {f"difference({name})": mean, f"difference_sd({name})": spread}
+        return {"bands": pd.DataFrame(columns), "peaks": self.peaks}
+
+    def make_panels(self) -> dict[str, Panel]:
+        acquisition, table = self.model.card.acquisition, self.tables["bands"]
+        bands, colours = acquisition.bands, plots.class_colours(self.model.classes)
+        unit = "Absorbance" if acquisition.quantity == "transmittance" else "−log counts"
+        curves = [
+            plots.Curve(name, bands.axis, rows.mean(), rows.std(ddof=0), colours[name])
+            for name, rows in self.spectra.items()
+        ]
+
+        def columns(*prefixes: str) -> pd.DataFrame:
+            return table[[table.columns[0], *(name for name in table if name.startswith(prefixes))]]
+
+        def whole(axes: Axes) -> None:
+            plots.spectra(axes, curves, unit, plots.band_axis_name(bands))
+            axes.set_title("Whole slides, ± one SD over patients")
+
+        panels = {
+            "difference": Panel(self._draw_difference, columns("evidence_")),
+            "attention": Panel(self._draw_attention, columns("attention")),
+            "spectra": Panel(whole, columns("mean(", "sd(")),
+        }
+        if self.channels is not None:
+            weights = pd.DataFrame(enumerate(self.channels), columns=["feature_channel", "weight"])
+            panels["channels"] = Panel(partial(_draw_channels, weights), weights)
+        return panels
 
     def write(self, folder: Path) -> list[Path]:
-        bands = self.model.card.acquisition.bands
-        columns = {"band" if bands.wavelengths is None else "wavelength_nm": bands.axis}
-        columns |= dict(
-            zip(("attention", "attention_low", "attention_high"), self.attention, strict=True)
-        )
-        for name, patient_spectra in self.spectra.items():
-            columns |= {
-                f"mean({name})": patient_spectra.mean(axis=0),
-                f"sd({name})": patient_spectra.std(axis=0),
-            }
-        for name, (mean, spread) in self.differences.items():
-            columns |= {f"difference({name})": mean, f"difference_sd({name})": spread}
-        figure, values = self.figure(), np.transpose(list(columns.values())).tolist()
-        channels = None
-        if self.channels is not None:
-            channels = table_bytes(("feature_channel", "weight"), enumerate(self.channels.tolist()))
-        files = {
-            "bands.csv": table_bytes(list(columns), values),
-            **{f"bands.{kind}": plots.to_bytes(figure, kind) for kind in ("png", "svg")},
-            "channels.csv": channels,
-        }
-        write_outputs(folder, files)
-        return [folder / name for name, content in files.items() if content]
+        """The panels and tables, and all the panels in one figure."""
+        figure = self.plot()
+        files = {f"bands.{kind}": to_bytes(figure, kind) for kind in ("png", "svg")} | self.files()
+        stale = dict.fromkeys(f"channels.{kind}" for kind in ("csv", "svg", "pdf"))
+        write_outputs(folder, stale | files)
+        return [folder / name for name in files]
 
-    def figure(self) -> Figure:
-        acquisition, figure = self.model.card.acquisition, Figure((8, 9.5), layout="constrained")
-        heights = [3, 2, 3, 0.4, *[1.5] * (self.channels is not None)]
-        top, middle, bars, strip, *rest = figure.subplots(len(heights), height_ratios=heights)
-        unit = "Absorbance" if acquisition.quantity == "transmittance" else "−log counts"
-        axis = acquisition.bands.axis
-        plots.spectra(
-            top,
-            [
-                (n, axis, patient_spectra.mean(axis=0), patient_spectra.std(axis=0))
-                for n, patient_spectra in self.spectra.items()
-            ],
-            unit,
-        )
-        plots.spectra(
-            middle,
-            [
-                (f"{n} − {self.model.classes[0]}", axis, difference[0], difference[1])
-                for n, difference in self.differences.items()
-            ],
-            "Difference",
-        )
-        middle.axhline(0, color="grey", linewidth=0.6)
-        plots.band_attention(
-            bars, acquisition.bands, self.attention[0], "Spectral attention, with its 95% interval"
-        )
-        bars.vlines(axis, *self.attention[1:], color="black", linewidth=0.6)
-        bars.set(xlabel="", ylim=(0, 1.05 * self.attention.max()))
-        strip.pcolormesh(axis, (0, 1), self.attention[[0, 0]], cmap="YlOrRd", shading="nearest")
-        strip.set(yticks=[], xlabel=plots.band_axis_name(acquisition.bands))
-        for axes in (middle, bars, strip):
-            axes.sharex(top)
-        top.set_title(
-            f"Measured mean spectra, ± one standard deviation over patients\n{self.caption}",
-            parse_math=False,
-            fontsize=10,
-        )
-        if self.channels is not None:
-            rest[0].bar(range(len(self.channels)), self.channels, color="grey")
-            rest[0].set(xlabel="Feature channel (not a wavelength)", title="Raw channel attention")
-        plots.warn_on(figure, self.warnings)
-        return figure
-
-
-def slides_of(run: Run, cohort: StrPath | None = None) -> Iterator[tuple[Row, str, Slide]]:
-    """Each row of a run's cohort, with its split and its slide, which must be as they were."""
-    record = run.read_record()
-    table, splits = read_cohort(cohort or record["cohort"]), read_table(run.splits)
-    rows = {row.slide: row for row in table.rows}
-    for known in splits:
-        name, row = known["slide"], rows.get(known["slide"])
-        if (
-            row is None
-            or class_key(row.label) != class_key(known["label"])
-            or patient_key(row.patient) != patient_key(known["patient"])
-        ):
-            raise InputError(
-                f"{table.path}: the row of {name} has changed since {run.folder} was trained"
+    def _draw_difference(self, axes: Axes) -> None:
+        bands, colours = self.model.card.acquisition.bands, plots.class_colours(self.model.classes)
+        curves = [
+            plots.Curve(name, bands.axis, mean, high - mean, colours[name])
+            for name, (mean, _, high) in self.evidence.items()
+        ]
+        axes.axhline(0, color="grey", linewidth=0.6)
+        plots.spectra(axes, curves, "Difference in absorbance", plots.band_axis_name(bands))
+        for _, place, _, _, value, *_ in self.peaks.to_numpy():
+            axes.annotate(
+                f"{place:.0f}", (place, value), (4, 0), textcoords="offset points", size=6
             )
-        slide = table.open(row, record["settings"]["pixel_size"])
-        # A cohort that has moved has new dates, and the split and the batch bear on nothing here.
-        before, now = {name: record["slides"].get(name, {})}, {name: row_inputs(row, slide)}
-        if changed := changes(before, now, ignored=NOT_VALUES):
-            raise InputError(f"{table.path}: {changed} since {run.folder} was trained")
-        yield replace(row, label=known["label"]), known["split"], slide
+        axes.set_title("Evidence minus similar tissue, with 95% interval")
+
+    def _draw_attention(self, axes: Axes) -> None:
+        bands = self.model.card.acquisition.bands
+        title = "Spectral attention, with 95% interval" + "\n(partly shape's three colours)" * (
+            "rests on shape" in self.caption
+        )
+        plots.band_attention(axes, bands, self.attention[0], title)
+        axes.vlines(bands.axis, *self.attention[1:], color="black", linewidth=0.4)
+        axes.set(ylabel="Weight", ylim=(0, 1.05 * self.attention.max()))
 
 
-def cohort_bands(
-    run: Run,
-    cohort: StrPath | None = None,
+def bands(
+    model: StrPath | Model,
+    cohort: CohortSource | None = None,
     *,
     device: str | None = None,
     progress: Progress = silent,
 ) -> CohortBands:
-    """Attention comes from held-out diseased slides, each under the model that did not see it.
+    """Which wavelengths a run or a model uses, on the run's own cohort or on another.
 
-    A run that has none uses its training slides, and says so.
+    Each diseased slide is explained by a model that did not see it. Where there are none such,
+    training slides stand in, and the caption says so.
     """
-    model, slides = load_model(run), list(slides_of(run, cohort))
-    if model.card.acquisition.modality is Modality.FEATURES:
-        raise InputError(f"{run.folder}: this model reads feature bags, which have no bands")
-    reader, on_shape = model.preprocessor(), 0
-    spectra = [
-        np.concatenate(list(map(reader.spectra, sampled_batches(slide, reader)))).mean(axis=0)
-        for *_, slide in with_progress(slides, "Measuring spectra", progress)
-    ]
-    index = pd.MultiIndex.from_tuples([(row.label, row.patient) for row, *_ in slides])
-    means = pd.DataFrame(np.array(spectra), index).groupby(level=[0, 1]).mean()
-    normal = means.loc[model.classes[0]]
-
-    diseased = [entry for entry in slides if entry[0].label != model.classes[0]]
-    splits = {split for _, split, _ in diseased}
-    models = {fold: load_model(path) for fold in splits if (path := run.fold_model(fold)).exists()}
-    kind = "out-of-fold" if models else "test" if "test" in splits else "training"
-    models = models or dict.fromkeys({"test"} & splits or splits, model)
-    chosen = [entry for entry in diseased if entry[1] in models]
-    patients, curves, channels = [], [], []
-    for row, split, slide in with_progress(chosen, "Explaining slides", progress):
-        if (result := score(slide, models[split], device=device)).valid:
+    studied = model_cohort(model, cohort, progress)
+    final = studied.model
+    if final.card.acquisition.modality is Modality.FEATURES:
+        raise InputError(f"{final.name}: this model reads feature bags, which have no bands")
+    kind, chosen = _held_out(studied)
+    patients, curves, channels, on_shape = [], [], [], 0
+    differences = defaultdict(list)
+    for (row, _, slide), scorer in with_progress(chosen, "Explaining slides", progress):
+        if (result := score(slide, scorer, device=device)).valid:
             patients.append(row.patient)
             curves.append(result.band_attention)
+            differences[row.label] += [(result.band_difference, row.patient)] * (
+                result.target == row.label
+            )
             on_shape += result.rests_on_shape
             # Each network numbers its feature channels anew, so only the final one's are shown.
-            channels.append(_channel_weights(result, model))
+            channels.append(_channel_weights(result, final))
     if not curves:
-        raise InputError(f"{run.folder}: the model refuses every slide that is not normal")
-    kind = "simulated " * any(slide.simulated for *_, slide in slides) + kind
-    return CohortBands(
-        model,
-        mean_share(np.array(curves), patients),
-        {name: means.loc[name].to_numpy() for name in model.classes},
-        {name: _difference(means.loc[name], normal) for name in model.classes[1:]},
-        None if channels[0] is None else np.mean(np.array(channels), axis=0),
-        f"Attention from {len(curves)} of {len(chosen)} {kind} slides that are not "
-        f"{model.classes[0]}"
-        + f"\nOn {on_shape}, the call rests on shape, and attention marks its three colours"
-        * bool(on_shape),
+        raise InputError(f"{final.name}: it gives a probability to no slide that is not normal")
+    evidence = {
+        name: patient_mean(*map(np.array, zip(*differences[name], strict=True)))
+        for name in final.classes
+        if differences[name]
+    }
+    caption = (
+        f"Attention from {len(curves)} of {len(chosen)} {'simulated ' * studied.simulated}{kind} "
+        f"slides that are not {final.classes[0]}"
+        + f". On {on_shape}, the call rests on shape, and attention marks its three colours"
+        * bool(on_shape)
     )
+    return CohortBands(
+        final,
+        mean_share(np.array(curves), patients),
+        evidence,
+        _class_spectra(studied, progress),
+        None if channels[0] is None else np.mean(np.array(channels), axis=0),
+        caption,
+        studied.simulated,
+        tuple(studied.warnings),
+    )
+
+
+def _held_out(studied: ModelCohort) -> tuple[str, list[tuple[Member, Model]]]:
+    """The kind of slide, and each diseased one with its model."""
+    run, final = studied.run, studied.model
+    diseased = [member for member in studied.members if member.row.label != final.classes[0]]
+    splits = {member.split for member in diseased}
+    folds = {split: run.fold_model(split) for split in splits} if run else {}
+    models = {fold: load_model(path) for fold, path in folds.items() if path.exists()}
+    unseen = splits & {"test", EXTERNAL}
+    kind = "out-of-fold" if models else min(unseen, default="training")
+    models = models or dict.fromkeys(unseen or splits, final)
+    return kind, [(member, models[member.split]) for member in diseased if member.split in models]
+
+
+def _class_spectra(studied: ModelCohort, progress: Progress) -> dict[str, pd.DataFrame]:
+    model, reader = studied.model, studied.model.preprocessor()
+    members = [m for m in studied.members if not cannot_run(m.slide, model.card.acquisition)]
+    spectra = [
+        np.concatenate(list(map(reader.spectra, sampled_batches(slide, reader)))).mean(axis=0)
+        for *_, slide in with_progress(members, "Measuring spectra", progress)
+    ]
+    index = pd.MultiIndex.from_tuples([(row.label, row.patient) for row, *_ in members])
+    means = pd.DataFrame(np.array(spectra, float), index).groupby(level=[0, 1]).mean()
+    return {name: means.loc[name] for name in model.classes if name in means.index}
+
+
+def _draw_channels(weights: pd.DataFrame, axes: Axes) -> None:
+    axes.bar(weights["feature_channel"], weights["weight"], color="grey")
+    axes.set(xlabel="Feature channel (not a wavelength)", title="Raw channel attention")
 
 
 def _difference(diseased: pd.DataFrame, normal: pd.DataFrame) -> np.ndarray:

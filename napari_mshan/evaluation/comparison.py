@@ -2,23 +2,27 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-from matplotlib.figure import Figure
+import pandas as pd
+from matplotlib.axes import Axes
 
-from napari_mshan.errors import InputError
+from napari_mshan.errors import InputError, as_path
 from napari_mshan.evaluation import intervals, plots
-from napari_mshan.evaluation.formatting import METRICS, shown
+from napari_mshan.evaluation.analysis import Analysis, Panel, data_url, render
+from napari_mshan.evaluation.formatting import METRICS, estimate_in, shown
 from napari_mshan.evaluation.metrics import class_auc, scored_classes
 from napari_mshan.evaluation.predictions import Predictions
-from napari_mshan.evaluation.report import as_png, render
 from napari_mshan.evaluation.significance import holm, mcnemar
 from napari_mshan.evaluation.summary import current_metrics
+from napari_mshan.evaluation.tables import flat, roc_points
 from napari_mshan.io.outputs import write_outputs
-from napari_mshan.io.tables import table_bytes
+from napari_mshan.io.slide import StrPath
 from napari_mshan.runs import Run
 
+ESTIMATES = {"auc": "AUC", **METRICS, "auc_difference": "AUC difference"}
 METHOD = (
     "A slide with no call counts as wrong, in the metrics and in McNemar's exact test, which is by "
     "patient. Each p is against the first run, with Holm's correction. The AUC difference is on "
@@ -26,36 +30,66 @@ METHOD = (
 )
 
 
-@dataclass(frozen=True)
-class Comparison:
-    names: list[str]
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison(Analysis):
+    frame: pd.DataFrame
+    """A row for each run."""
     predictions: list[Predictions]
-    table: list[list[str]]
-    """A header row, then a row for each run."""
     caption: str
-    cautions: list[list[str]]
-    """Each run's warnings."""
+    simulated: bool = False
+    warnings: tuple[str, ...] = ()
 
     @property
-    def warnings(self) -> list[str]:
-        runs = zip(self.names, self.cautions, strict=True)
-        return [f"{name}: {warning}" for name, run_warnings in runs for warning in run_warnings]
+    def table(self) -> list[list[str]]:
+        """The frame as text, under a header row."""
+        rows = [
+            ["Run", *ESTIMATES.values(), "No call", "McNemar p", "Parameters", "Seconds a slide"]
+        ]
+        for row in self.frame.to_dict("records"):
+            first = len(rows) == 1
+            cells = [shown(estimate_in(row, name)) for name in ESTIMATES]
+            rows.append(
+                [
+                    row["run"],
+                    *cells[:-1],
+                    "" if first else cells[-1],
+                    f"{row['no_call']:.1%}",
+                    "" if first else f"{row['mcnemar_p']:.3g}",
+                    f"{row['parameters']:,}",
+                    f"{row['seconds_per_slide']:.3f}",
+                ]
+            )
+        return rows
+
+    def describe(self) -> list[str]:
+        title = f"Comparison of {len(self.frame)} runs, on {self.caption}"
+        return [title, *(f"Warning: {warning}" for warning in self.warnings)]
+
+    def make_tables(self) -> dict[str, pd.DataFrame]:
+        return {"comparison": self.frame}
+
+    def make_panels(self) -> dict[str, Panel]:
+        names = list(self.frame["run"])
+        points = pd.concat(map(roc_points, names, self.predictions, strict=True), ignore_index=True)
+        areas = self.frame[["run", "auc", "auc_low", "auc_high"]]
+
+        def forest(axes: Axes) -> None:
+            plots.estimates(axes, areas, names, "auc")
+            axes.set_xlabel("AUC, with its 95% interval")
+
+        curves = partial(plots.roc, points=points, colours=plots.other_colours(names))
+        return {
+            "comparison-roc": Panel(curves, points, 3.2),
+            "comparison-auc": Panel(forest, areas, 1 + 0.16 * len(names)),
+        }
 
     def write(self, page: Path) -> None:
-        """The page, and the table beside it as CSV."""
-        figure = Figure((7, 5.5), layout="constrained")
-        axes = figure.subplots()
-        for name, run_predictions in zip(self.names, self.predictions, strict=True):
-            plots.roc(
-                axes, run_predictions.labels > 0, 1 - run_predictions.probabilities[:, 0], name
-            )
-        for text in axes.legend(frameon=False, fontsize=8).get_texts():
-            text.set_parse_math(False)
-        notes = ["Warnings", *map(" ".join, self.cautions)]
-        header, *rows = ([*row, note] for row, note in zip(self.table, notes, strict=True))
-        html = render("comparison.html", comparison=self, method=METHOD, plot=as_png(figure))
-        files = {page.with_suffix(".csv").name: table_bytes(header, rows), page.name: html.encode()}
-        write_outputs(page.parent, files)
+        """The page, and beside it the table and the panels, named after it."""
+        files = self.files()
+        urls = {name: data_url(files[f"{name}.svg"]) for name in self.panels}
+        html = render("comparison.html", comparison=self, method=METHOD, plots=urls)
+        named = {name.replace("comparison", page.stem, 1): file for name, file in files.items()}
+        write_outputs(page.parent, named | {page.name: html.encode()})
 
 
 def auc_difference(one: Predictions, reference: Predictions) -> intervals.Estimate | None:
@@ -85,7 +119,12 @@ def auc_difference(one: Predictions, reference: Predictions) -> intervals.Estima
     return intervals.difference(first, second, correlation)
 
 
-def compare(runs: Sequence[Run]) -> Comparison:
+def compare(*folders: StrPath | Sequence[StrPath]) -> Comparison:
+    """Runs or evaluations with the same held-out slides, one by one or in a list."""
+    given = (
+        run for part in folders for run in (part if isinstance(part, list | tuple) else [part])
+    )
+    runs = [Run(as_path(run, "a run or its path")) for run in given]
     if len(runs) < 2:
         raise InputError("A comparison needs two runs or more")
     metrics = [current_metrics(run) for run in runs]
@@ -104,45 +143,30 @@ def compare(runs: Sequence[Run]) -> Comparison:
             differing = len(set(_identities(predictions)) ^ set(_identities(reference)))
             raise InputError(
                 f"{run.folder}: its test slides or labels differ from those of {runs[0].folder} "
-                f"({differing} are in only one). Train both with the same table and seed"
+                f"({differing} are in only one). Train both with the same table and split seed"
             )
     names = [run.folder.resolve().name for run in runs]
     names = names if len(set(names)) == len(names) else [str(run.folder) for run in runs]
     right = [predictions.calls == predictions.labels for predictions in sets]
     tests = [mcnemar(run_right, right[0], reference.patients) for run_right in right[1:]]
-    p_values = ["", *(f"{p:.3g}" for p in holm(tests))]
-    table = [
-        [
-            "Run",
-            "AUC",
-            *METRICS.values(),
-            "No call",
-            "AUC difference",
-            "McNemar p",
-            "Parameters",
-            "Seconds a slide",
-        ]
-    ]
-    for name, predictions, stored, p_value in zip(names, sets, metrics, p_values, strict=True):
-        estimates = stored["figures"]
-        table.append(
-            [
-                name,
-                shown(estimates["auc"]),
-                *(shown(estimates["calls"][metric]) for metric in METRICS),
-                f"{estimates['no_call']['value']:.1%}",
-                "" if predictions is reference else shown(auc_difference(predictions, reference)),
-                p_value,
-                f"{stored['parameters']:,}",
-                f"{stored['seconds_per_slide']:.3f}",
-            ]
+    rows = []
+    for name, predictions, stored, p in zip(
+        names, sets, metrics, [np.nan, *holm(tests)], strict=True
+    ):
+        figures = stored["figures"]
+        gap = None if predictions is reference else auc_difference(predictions, reference)
+        estimates = {"auc": figures["auc"], **figures["calls"], "no_call": figures["no_call"]}
+        rows.append(
+            {"run": name, **flat(estimates | {"auc_difference": gap}), "mcnemar_p": p}
+            | {key: stored[key] for key in ("parameters", "seconds_per_slide")}
+            | {"warnings": " ".join(stored["warnings"])}
         )
     simulated = "simulated " * any(run_metrics["simulated"] for run_metrics in metrics)
     slides, patients = len(reference.entries), len(set(reference.patients))
     caption = f"{slides} {simulated}{metrics[0]['kind']} slides of {patients} patients."
-    return Comparison(
-        names, sets, table, caption, [run_metrics["warnings"] for run_metrics in metrics]
-    )
+    pairs = zip(names, metrics, strict=True)
+    warnings = tuple(f"{name}: {text}" for name, stored in pairs for text in stored["warnings"])
+    return Comparison(pd.DataFrame(rows), sets, caption, bool(simulated), warnings)
 
 
 def _in_one_order(predictions: Predictions) -> Predictions:

@@ -1,5 +1,6 @@
 """Stored metrics as text, for the terminal, the dock and the report alike."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -123,3 +124,23 @@ def faithfulness_table(faithfulness: dict[str, Any] | None) -> list[list[str]]:
         else []
     )
     return rows and [["Order", "Deletion AUC", "Insertion AUC", "Confidence drop"], *rows]
+
+
+def estimate_in(row: Mapping[str, Any], name: str) -> dict[str, float] | None:
+    """From a table's three columns for it."""
+    estimate = {"value": row[name], "low": row[f"{name}_low"], "high": row[f"{name}_high"]}
+    return None if math.isnan(row[name]) else estimate
+
+
+def groups_table(frame: Any) -> list[list[str]]:
+    """A DataFrame of metrics by group, as text."""
+    titles = {"auc": "AUC", **METRICS, "precision": "Precision", "no_call": "No call"}
+    titles = {name: title for name, title in titles.items() if name in frame and name != "f1"}
+    titles = {name: title for name, title in titles.items() if frame[name].notna().any()}
+    return [
+        ["", "Slides", *titles.values()],
+        *(
+            [row["group"], f"{row['slides']:.0f}", *(shown(estimate_in(row, n)) for n in titles)]
+            for row in frame.to_dict("records")
+        ),
+    ]

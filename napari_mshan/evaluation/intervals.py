@@ -99,12 +99,19 @@ def macro(estimates: Sequence[Estimate | None]) -> Estimate | None:
     return Estimate(value=value, low=low, high=high)
 
 
-def mean_share(shares: np.ndarray, patients: Patients) -> np.ndarray:
-    """(3, column): the mean over patients of shares, (slide, column), and Student's interval."""
-    means = by_patient(shares, patients) / by_patient(np.ones((len(shares), 1)), patients)
+def patient_mean(values: np.ndarray, patients: Patients) -> np.ndarray:
+    """(3, column): the mean over patients of (slide, column), and Student's interval.
+
+    One patient gives an interval without bounds.
+    """
+    means = by_patient(values, patients) / by_patient(np.ones((len(values), 1)), patients)
     mean = means.mean(axis=0)
-    reach = stats.t.ppf(0.975, len(means) - 1) * stats.sem(means) if len(means) > 1 else 1
-    return np.clip([mean, mean - reach, mean + reach], 0, 1)
+    reach = stats.t.ppf(0.975, len(means) - 1) * stats.sem(means) if len(means) > 1 else np.inf
+    return np.array([mean, mean - reach, mean + reach])
+
+
+def mean_share(shares: np.ndarray, patients: Patients) -> np.ndarray:
+    return patient_mean(shares, patients).clip(0, 1)
 
 
 def by_patient(values: np.ndarray, patients: Patients) -> np.ndarray:

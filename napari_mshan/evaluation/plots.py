@@ -1,43 +1,51 @@
 """Each plot, drawn on axes that a dock or a report supplies."""
 
-import io
-import textwrap
 from collections.abc import Sequence
+from itertools import cycle
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.colors import to_hex
 from matplotlib.ticker import MaxNLocator
 
-from napari_mshan.evaluation.metrics import NO_CALL
 from napari_mshan.spectra.resampling import Bands
 
-Curve = tuple[str, np.ndarray, np.ndarray, np.ndarray | None]
-"""A name, positions, values and, for a region, their spread."""
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+CLASS_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+"""Okabe and Ito's, which stay apart under colour blindness. The normal class has the first."""
+OTHER_COLOURS = tuple(map(to_hex, colormaps["tab20b"]([0, 9, 13, 5, 17, 2, 11, 15, 7, 19])))
+"""For what is not a class, such as a batch or a run."""
+DASHES = ("-", "--", ":", "-.")
 
 
-def to_bytes(figure: Figure, kind: str, dpi: int = 150) -> bytes:
-    content = io.BytesIO()
-    figure.savefig(content, format=kind, dpi=dpi)
-    return content.getvalue()
+class Curve(NamedTuple):
+    name: str
+    positions: np.ndarray
+    values: np.ndarray
+    spread: np.ndarray | None = None
+    """Shaded on either side."""
+    colour: Any = None
 
 
-def warn_on(figure: Figure, warnings: Sequence[str]) -> None:
-    """Above a figure that may be passed on without its report."""
-    if warnings:
-        lines = (
-            textwrap.fill(f"Warning: {warning}", int(15 * figure.get_figwidth()))
-            for warning in warnings
-        )
-        figure.suptitle("\n".join(lines), color="#b35900", fontsize=8, parse_math=False)
+def class_colours(classes: Sequence[str]) -> dict[str, str]:
+    return dict(zip(classes, cycle(CLASS_COLOURS)))
+
+
+def other_colours(names: Sequence[str]) -> dict[str, str]:
+    return dict(zip(names, cycle(OTHER_COLOURS)))
 
 
 def learning_curves(axes: Axes, history: Sequence[dict[str, str]]) -> None:
     """The latest fit in a run's history table."""
     rows = [row for row in history if row["fit"] == history[-1]["fit"]]
-    for column, label in (("train_loss", "training"), ("val_loss", "validation")):
+    epochs = [int(row["epoch"]) for row in rows]
+    for column, label, colour in (("train_loss", "training", 5), ("val_loss", "validation", 1)):
         axes.plot(
-            [int(row["epoch"]) for row in rows], [float(row[column]) for row in rows], label=label
+            epochs, [float(row[column]) for row in rows], label=label, c=OTHER_COLOURS[colour]
         )
     axes.set(
         xlabel="Epoch",
@@ -53,100 +61,141 @@ def band_axis_name(bands: Bands) -> str:
     return "Band" if bands.wavelengths is None else "Wavelength (nm)"
 
 
+def band_column(bands: Bands) -> str:
+    return "band" if bands.wavelengths is None else "wavelength_nm"
+
+
 def band_attention(axes: Axes, bands: Bands, weights: np.ndarray, title: str = "") -> None:
     axes.fill_between(bands.axis, weights, step="mid", color="tab:orange", linewidth=0)
     axes.set(xlabel=band_axis_name(bands), title=title, ylim=(0, None))
     axes.margins(x=0)
 
 
-def spectra(axes: Axes, curves: Sequence[Curve], unit: str) -> None:
-    for name, positions, mean, spread in curves:
-        (line,) = axes.plot(positions, mean, label=f" {name}", linewidth=1.2)
+def spectra(axes: Axes, curves: Sequence[Curve], unit: str, xlabel: str = "") -> None:
+    """Curves of one colour differ in their dashes."""
+    for place, (name, positions, mean, spread, colour) in enumerate(curves):
+        alike = sum(bool(colour) and other.colour == colour for other in curves[:place])
+        dashes = DASHES[alike % len(DASHES)]
+        (line,) = axes.plot(positions, mean, label=f" {name}", c=colour, ls=dashes, lw=1.2)
         if spread is not None:
-            axes.fill_between(
-                positions,
-                mean - spread,
-                mean + spread,
-                color=line.get_color(),
-                alpha=0.2,
-                linewidth=0,
-            )
-    axes.set(ylabel=unit)
+            band = (mean - spread, mean + spread)
+            axes.fill_between(positions, *band, color=line.get_color(), alpha=0.2, linewidth=0)
+    axes.set(xlabel=xlabel, ylabel=unit)
     axes.margins(x=0)
-    for text in (
-        axes.legend(frameon=False, ncols=1 + (len(curves) > 4)).get_texts() if curves else []
-    ):
+    if curves:
+        legend(axes, ncols=1 + (len(curves) > 5))
+
+
+def legend(axes: Axes, **options: Any) -> None:
+    """Labels begin with a space, since matplotlib drops any that begins with an underscore."""
+    for text in axes.legend(**{"frameon": False} | options).get_texts():
         text.set_parse_math(False)
+
+
+def scatter(
+    axes: Axes,
+    points: DataFrame,
+    by: str,
+    colours: dict[str, str],
+    titles: Sequence[str],
+    title: str,
+) -> None:
+    """Of the columns pc1 and pc2."""
+    size = 12 if len(points) < 500 else 2
+    for name, colour in colours.items():
+        own = points[points[by] == name]
+        axes.scatter(own["pc1"], own["pc2"], size, colour, alpha=0.7, lw=0, label=f" {name}")
+    axes.set(
+        xlabel=titles[0],
+        ylabel=titles[1],
+        title=title.removesuffix("-pca").replace("-", " ").capitalize(),
+    )
+    legend(
+        axes,
+        title="Class" if by == "label" else by.capitalize(),
+        ncols=1 + len(colours) // 8,
+        markerscale=(12 / size) ** 0.5,
+        frameon=True,
+    )
+
+
+def grouped_bars(axes: Axes, table: DataFrame, colours: dict[str, str]) -> None:
+    """A group for each row, with a bar for each column that has a colour."""
+    width = 0.8 / len(colours)
+    for place, (name, colour) in enumerate(colours.items()):
+        positions = np.arange(len(table)) - 0.4 + width * (place + 0.5)
+        axes.bar(positions, table[name], width, color=colour, label=f" {name}")
+    names = list(map(str, table.index))
+    axes.set_xticks(range(len(table)), names, rotation=90 * (len("".join(names)) > 40))
+    axes.margins(y=0.25)
+    legend(axes, ncols=len(colours), loc="upper right")
+
+
+def estimates(axes: Axes, table: DataFrame, names: Sequence[str], metric: str) -> None:
+    """A forest plot of the columns `metric`, `metric`_low and `metric`_high."""
+    places = range(len(table))
+    axes.hlines(places, table[f"{metric}_low"], table[f"{metric}_high"], color="black", lw=0.8)
+    axes.plot(table[metric], places, "s", color="black", markersize=3, clip_on=False)
+    axes.set_yticks(places, list(names))
+    axes.set(ylim=(len(table) - 0.5, -0.5), xlim=(None, 1))
 
 
 def class_spectra(
     axes: Axes,
     bands: Bands,
     curves: Sequence[Curve],
-    colours: Sequence[np.ndarray],
     unit: str,
     separation: np.ndarray,
 ) -> None:
     """The classes' spectra, over a grey outline of how well each band separates them."""
-    axes.set_prop_cycle(color=colours)
     spectra(axes, curves, unit)
     axes.legend().remove()  # the dock's table has the colours
-    axes.set_ylim(0, 1.1 * np.nanmax([mean for _, _, mean, _ in curves]))
+    axes.set_ylim(0, 1.1 * np.nanmax([curve.values for curve in curves]))
     place = axes.get_xaxis_transform()
     axes.fill_between(bands.axis, 0.3 * separation, color="grey", alpha=0.4, lw=0, transform=place)
     axes.set_xlabel(f"{band_axis_name(bands)}; grey: separation")
 
 
-def roc(axes: Axes, positive: np.ndarray, scores: np.ndarray, label: str | None = None) -> None:
-    from sklearn.metrics import roc_curve  # slow to import, and the docks do not need it
-
-    known = ~np.isnan(scores)
-    if len(set(positive[known])) == 2:
-        false_rate, true_rate, _ = roc_curve(positive[known], scores[known])
-        axes.plot(false_rate, true_rate, label=label)
-    axes.plot((0, 1), (0, 1), ":", color="grey")
+def roc(axes: Axes, points: DataFrame, colours: dict[str, str]) -> None:
+    """A curve with no colour, such as a fold's, is thin and grey."""
+    axes.plot((0, 1), (0, 1), ":", color="grey", linewidth=0.8)
+    for name, curve in points.groupby("curve", sort=False):
+        path = curve["false_positive_rate"], curve["sensitivity"]
+        if name in colours:
+            area, low, high = curve[["auc", "auc_low", "auc_high"]].iloc[0]
+            label = f" {name}: AUC {area:.3f} ({low:.3f}–{high:.3f})"
+            axes.plot(*path, color=colours[name], label=label, zorder=3)
+        else:
+            axes.plot(*path, color="silver", linewidth=0.6)
     axes.set(xlabel="1 − specificity", ylabel="Sensitivity", title="ROC", aspect="equal")
+    if len(points):
+        legend(axes, loc="lower right", fontsize=6, handlelength=1)
 
 
-def calibration(axes: Axes, positive: np.ndarray, probabilities: np.ndarray) -> None:
-    import pandas as pd  # slow to import, and the docks do not need it
-
-    slides = pd.DataFrame({"stated": probabilities, "observed": positive}).dropna()
-    bins = slides.groupby(np.digitize(slides["stated"], (0.1, 0.35, 0.65, 0.9)))
-    points = bins.mean().to_numpy(float)
-    axes.plot(*points.T, "o-")
-    for point, count in zip(points, bins.size(), strict=True):
+def calibration(axes: Axes, bins: DataFrame) -> None:
+    axes.plot((0, 1), (0, 1), ":", color="grey", linewidth=0.8)
+    axes.plot(bins["stated"], bins["observed"], "o-", color="black", markersize=3)
+    for place, (stated, observed, slides) in enumerate(bins.to_numpy()):
+        shift = (0, -10 if place % 2 else 5)
         axes.annotate(
-            f"n={count}",
-            point,
-            (0, -12 if point[1] > 0.5 else 6),
-            textcoords="offset points",
-            ha="center",
-            fontsize=8,
+            f"n={slides:.0f}", (stated, observed), shift, textcoords="offset points", ha="center"
         )
-    axes.plot((0, 1), (0, 1), ":", color="grey")
+    axes.margins(0.08)
     axes.set(
         xlabel="Stated probability", ylabel="Share not normal", title="Calibration", aspect="equal"
     )
 
 
-def confusion(axes: Axes, labels: np.ndarray, calls: np.ndarray, classes: Sequence[str]) -> None:
-    """The last columns hold disease of an uncertain type, if there is any, and no call."""
-    from scipy.stats.contingency import crosstab
-
-    columns = [*classes, *["type\nuncertain"] * bool((calls == len(classes)).any()), "no call"]
-    levels = (range(len(classes)), [*range(len(columns) - 1), NO_CALL])
-    counts = crosstab(labels, calls, levels=levels).count
-    axes.imshow(counts, cmap="Blues", vmin=0)
-    for (row, column), count in np.ndenumerate(counts):
-        axes.text(
-            column,
-            row,
-            str(count),
-            ha="center",
-            va="center",
-            color="white" if count > counts.max() / 2 else "black",
-        )
-    axes.set_xticks(range(len(columns)), columns, parse_math=False)
-    axes.set_yticks(range(len(classes)), classes, parse_math=False)
+def confusion(axes: Axes, counts: DataFrame) -> None:
+    """A row for each label, and a column for each call."""
+    values = counts.to_numpy()
+    axes.pcolormesh(values, cmap="Greys", vmin=0, vmax=1.3 * values.max(initial=1))
+    for (row, column), count in np.ndenumerate(values):
+        ink = "white" if count > 0.6 * values.max() else "black"
+        axes.text(column + 0.5, row + 0.5, str(count), ha="center", va="center", color=ink)
+    axes.set_xticks(
+        np.arange(counts.shape[1]) + 0.5, [n.replace(" ", "\n") for n in counts.columns]
+    )
+    axes.set_yticks(np.arange(len(counts)) + 0.5, list(counts.index))
+    axes.invert_yaxis()
     axes.set(xlabel="Call", ylabel="Label", title="Confusion matrix")

@@ -5,12 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from napari_mshan.diagnosis.compatibility import acquisition_mismatches, cannot_run
-from napari_mshan.errors import InputError
-from napari_mshan.evaluation.confounds import batch_warning, illumination, lamp_warning
+from napari_mshan.errors import InputError, as_path
+from napari_mshan.evaluation.confounds import batch_warning, lamp_warning
 from napari_mshan.evaluation.evaluator import Evaluator
+from napari_mshan.evaluation.illumination import illumination
+from napari_mshan.evaluation.model_cohort import run_of, unknown_labels
 from napari_mshan.evaluation.predictions import Predictions
 from napari_mshan.evaluation.report import report_files, write_report
-from napari_mshan.io.cohort import read_cohort
+from napari_mshan.io.cohort import CohortSource, read_cohort
 from napari_mshan.io.labels import class_of
 from napari_mshan.io.outline_files import cohort_outlines
 from napari_mshan.io.outputs import check_outputs
@@ -18,34 +20,36 @@ from napari_mshan.io.patients import patient_key
 from napari_mshan.io.slide import StrPath
 from napari_mshan.io.tables import read_table
 from napari_mshan.messages import listed
-from napari_mshan.models.model import load_model
+from napari_mshan.models.model import Model, load_model
 from napari_mshan.progress import Progress, silent, with_progress
 from napari_mshan.runs import Run
 
 
 def evaluate(
-    run: StrPath,
-    cohort: StrPath,
+    run: StrPath | Model,
+    cohort: CohortSource,
     *,
     out: StrPath | None = None,
     mask_classes: str | None = None,
     device: str | None = None,
     progress: Progress = silent,
 ) -> Run:
-    """Diagnose a cohort with a run's model, and write predictions, metrics and a report.
+    """Diagnose a cohort with a model or a run's, and write predictions, metrics and a report.
 
-    They go to `out`, or to a folder of their own under the run's `evaluations/`. Without
-    `mask_classes`, annotations are read as in training.
+    They go to `out`, or to a folder of their own under `evaluations/`: the run's, or else the
+    working directory's. Without `mask_classes`, annotations are read as in training.
     """
-    model, table, source = load_model(run), read_cohort(cohort), Run(Path(run))
-    if out is None and not source.folder.is_dir():
-        raise InputError(
-            f"{run}: this is not a run folder, so say where the report goes with --out"
-        )
-    digest = hashlib.blake2b(bytes(table.path.resolve()), digest_size=3).hexdigest()
-    target = Run(
-        Path(out) if out else source.folder / "evaluations" / f"{table.path.parent.name}-{digest}"
+    model, table = load_model(run), read_cohort(cohort)
+    source = run_of(model)
+    identity = repr(table.cells).encode() if table.folder else bytes(table.path.resolve())
+    digest = hashlib.blake2b(identity, digest_size=3).hexdigest()
+    name = f"{table.path.parent.name or 'table'}-{digest}"
+    folder = (
+        source.folder / "evaluations" / name
+        if source
+        else Path("evaluations", f"{model.name}-{name}")
     )
+    target = Run(as_path(out, "the path of a folder") if out else folder)
     if target.record.exists():
         raise InputError(
             f"{target.folder}: this is a training run, whose metrics would be lost; choose "
@@ -54,11 +58,7 @@ def evaluate(
     check_outputs(target.folder, report_files(target))
     opened, problems = table.open_all(None, progress)
     classes = {row: class_of(row.label, model.classes) for row in table.rows if row.label}
-    problems += [
-        f"row {row.line}: the label {row.label!r} is none of the model's classes, {model.classes}"
-        for row, name in classes.items()
-        if name is None
-    ]
+    problems += unknown_labels(table, model)
     names = mask_classes or model.card.settings.cohort.mask_classes
     outlines, unusable = cohort_outlines(table, opened, model.classes, names)
     if problems or unusable:
@@ -86,7 +86,7 @@ def evaluate(
         f"{len(seen)} slides that the model was trained on, in whole or in part, are left out of "
         f"every metric: {listed([row.slide for row in seen])}."
     ] * bool(seen)
-    splits = read_table(source.splits) if source.splits.exists() else []
+    splits = read_table(source.splits) if source else []
     known = {patient_key(r["patient"]) for r in splits if r["split"] not in ("test", "excluded")}
     if shared := sorted({row.patient for row in unseen if patient_key(row.patient) in known}):
         warnings.append(
@@ -107,15 +107,23 @@ def evaluate(
         if not (cannot_run(slide, acquisition) or acquisition_mismatches(slide, acquisition))
     }
     warnings += batch_warning(list(unseen)) + lamp_warning(lamps)
+    simulated = any(slide.simulated for slide in opened.values())
     write_report(
         target,
         Predictions(model.classes, entries),
         model,
         evaluator,
-        simulated=any(slide.simulated for slide in opened.values()),
+        table,
+        methods=(
+            f"The model {model.name} (checksum {model.checksum[:12]}) was applied, with its "
+            f"weights, calibration and thresholds unchanged, to {len(unseen)} "
+            f"{'simulated ' * simulated}slides of {len({row.patient for row in unseen})} patients "
+            "that it was not trained on."
+        ),
+        simulated=simulated,
         warnings=warnings,
         facts=[
-            f"The model {model.name}, unchanged, on {table.path.parent.name}/{table.path.name}",
+            f"The model {model.name}, unchanged, on {table.name}",
             *table.notes,
             *table.left_out(opened),
         ],

@@ -9,12 +9,14 @@ from qtpy.QtCore import QTimer
 from napari_mshan.gui.signoff_controller import SignOffController
 from napari_mshan.gui.tasks import TaskRunner
 from napari_mshan.gui.worklist_controller import WorklistController
+from napari_mshan.viewer.spectra import SpectraState
 from napari_mshan.viewer.state import ViewerState
 from napari_mshan.viewer.teaching import Teaching
 
 _STATES: weakref.WeakKeyDictionary[object, ViewerState] = weakref.WeakKeyDictionary()
 _TEACHING: weakref.WeakKeyDictionary[ViewerState, Teaching] = weakref.WeakKeyDictionary()
 _SIGNING: weakref.WeakKeyDictionary[ViewerState, SignOffController] = weakref.WeakKeyDictionary()
+_SPECTRA: weakref.WeakKeyDictionary[ViewerState, SpectraState] = weakref.WeakKeyDictionary()
 
 
 def state_of(viewer: Viewer) -> ViewerState:
@@ -38,3 +40,12 @@ def signing_of(state: ViewerState) -> SignOffController:
     if state not in _SIGNING:
         _SIGNING[state] = SignOffController(WorklistController(weakref.proxy(state)))
     return _SIGNING[state]
+
+
+def spectra_of(state: ViewerState) -> SpectraState:
+    if state not in _SPECTRA:
+        teaching = teaching_of(state)
+        _SPECTRA[state] = SpectraState(
+            weakref.proxy(state), lambda: teaching.painting.strokes.classes
+        )
+    return _SPECTRA[state]

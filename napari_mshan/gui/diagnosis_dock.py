@@ -120,14 +120,20 @@ class DiagnosisDock(Dock):
         self.follow(state.hotspots.changed, hotspots.refresh)
         self.follow(state.hotspots.judged, hotspots.show_verdicts)
         self.follow(state.hotspots.moved, hotspots.select)
-        self.follow(state.viewer.events.theme, self.explanation.spectrum.restyle)
+        for plot in (self.explanation.spectrum, self.explanation.gallery):
+            self.follow(state.viewer.events.theme, plot.restyle)
         self.follow(self.signing.form.changed, self.form.refresh)
         self.follow(worklist.said, self.status.say)
         self.follow(worklist.failed, self._on_failure)
         self.follow(state.viewer.layers.selection.events.active, self._set_keys)
         self.tabs.currentChanged.connect(self._set_keys)
         self.docked.connect(self._on_docked)
-        for runner in (state.diagnoser, self.slide_panel.checker, hotspots.runner):
+        for runner in (
+            state.diagnoser,
+            self.slide_panel.checker,
+            hotspots.runner,
+            self.explanation.runner,
+        ):
             self.closed.connect(runner.cancel)
         self.closed.connect(self.keys.remove)
 
@@ -154,7 +160,7 @@ class DiagnosisDock(Dock):
             "C": partial(self._in_form, form.comment.setFocus),
             "P": partial(self._in_form, form.patient.setFocus),
             "/": lambda: screen.bring(state.viewer, screen.WORKLIST).start_search(),
-            "Esc": lambda: (self._stop_typing(), drawing.use(None)),
+            "Esc": self._escape,
             **dict.fromkeys(("?", "F1"), partial(list_keys, self)),
         }
 
@@ -184,7 +190,8 @@ class DiagnosisDock(Dock):
         self.tabs.setCurrentIndex(0)
         action(*arguments)
 
-    def _stop_typing(self) -> None:
+    def _escape(self) -> None:
+        self.signing.form.drawing.use(None)
         if focus := QApplication.focusWidget():
             focus.clearFocus()
 

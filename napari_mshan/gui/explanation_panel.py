@@ -1,6 +1,7 @@
 """A result as a researcher reads it: the overlay on show, the fields and the spectral attention."""
 
 from functools import partial
+from typing import Any
 
 from qtpy.QtWidgets import QButtonGroup, QListWidget, QRadioButton
 from scipy.special import expit
@@ -8,9 +9,12 @@ from scipy.special import expit
 from napari_mshan.diagnosis.disagreement import disagreement, rival
 from napari_mshan.evaluation.plots import band_attention
 from napari_mshan.gui.plot import Plot
-from napari_mshan.gui.widgets import Panel, Text, column, row
+from napari_mshan.gui.tasks import TaskRunner
+from napari_mshan.gui.widgets import WARNING, Panel, Text, button, column, row
 from napari_mshan.messages import percent
+from napari_mshan.progress import Progress
 from napari_mshan.viewer import layers
+from napari_mshan.viewer.layers import LayerData
 from napari_mshan.viewer.state import ViewerState
 
 MOST_RANKED = 200
@@ -41,6 +45,12 @@ class ExplanationPanel(Panel):
         self.ranking.itemClicked.connect(lambda item: self._fly(self.ranking.row(item)))
         self.spectrum = Plot(state.viewer, 130)
         choices = row(*(self.overlays[name] for name in CHOICES if name != layers.DISAGREEMENT))
+        self.runner, self.message = TaskRunner(self), Text(style=WARNING)
+        self.runner.failed.connect(self.message.say)
+        self.gallery = Plot(state.viewer, 330)
+        self.prototypes = button(
+            "Show prototypes", self._show_prototypes, "The one that each tile is nearest"
+        )
         self.findings = column(
             choices,
             self.second_opinion,
@@ -48,6 +58,9 @@ class ExplanationPanel(Panel):
             self.ranking_title,
             self.ranking,
             self.spectrum,
+            self.prototypes,
+            self.message,
+            self.gallery,
         )
         self.lay_out(self.details, self.findings)
 
@@ -55,7 +68,13 @@ class ExplanationPanel(Panel):
         result, explained = self.state.result, self.state.explained
         self.details.say(result.shares_text if result else "")
         self.ranking.clear()
-        self.spectrum.plot(None)
+        self.runner.cancel()
+        self.message.say()
+        for plot in (self.spectrum, self.gallery):
+            plot.plot(None)
+        self.prototypes.setVisible(
+            bool(result and getattr(result.model.card.settings.aggregator, "prototypes", 0))
+        )
         self.findings.setVisible(explained)
         if not (explained and result and result.field_scores is not None):
             return
@@ -83,6 +102,29 @@ class ExplanationPanel(Panel):
                 title=result.attention_title + mark,
             )
         )
+
+    def _show_prototypes(self) -> None:
+        manager, result, display = self.state.layer_manager, self.state.result, self.state.display
+        if not (result and display):
+            return
+
+        def job(_: Progress) -> tuple[LayerData, Any]:
+            from napari_mshan.analyses.prototypes import gather
+
+            gallery = gather(result.model, [("", "", result)], 1, ()).gallery()
+            tiles = result.tiles
+            assert tiles and tiles.cosines is not None
+            numbers = (tiles.cosines.argmax(axis=1) + 1) * tiles.assessed
+            return layers.prototype_layer(display, tiles.on_slide(result.slide), numbers), gallery
+
+        def show(made: tuple[LayerData, Any]) -> None:
+            manager.remove(manager.layers(layers.PROTOTYPES))
+            manager.add(made[0]).editable = False
+            self.overlays["None"].click()
+            self.gallery.setFixedHeight(round(75 * made[1].height))
+            self.gallery.plot(made[1].draw)
+
+        self.runner.start(job, show)
 
     def _fly(self, place: int) -> None:
         if place >= 0 and (result := self.state.result):

@@ -75,9 +75,9 @@ class OverviewMap(QWidget):
     def _on_slide(self) -> None:
         self._picture = None
         self.runner.cancel()
-        for layer in self.state.layer_manager.layers(layers.COLOUR):
-            image = layer.metadata["image"]
-            self.runner.start(lambda _, image=image: shrunk(image, SIDE), self._show)
+        if colour := self.state.layer_manager.layers(layers.COLOUR):
+            image = colour[0].metadata["image"]
+            self.runner.start(lambda _: shrunk(image, SIDE), self._show)
         self._on_move()
 
     def _show(self, picture: np.ndarray) -> None:

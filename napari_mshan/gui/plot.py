@@ -18,7 +18,7 @@ class Plot(FigureCanvasQTAgg):
         self.setFixedHeight(height)
         self.hide()
 
-    def plot(self, drawing: Callable[[Axes], None] | None) -> None:
+    def plot(self, drawing: Callable[[Axes], object] | None) -> None:
         """Draw afresh, or clear and hide."""
         self.figure.clear()
         if drawing:
@@ -36,7 +36,7 @@ class Plot(FigureCanvasQTAgg):
             axes.spines[:].set_color(ink)
             axes.spines["top"].set_visible(False)
         for text in self.figure.findobj(Text):
-            text.set(color=ink, fontsize=8)
+            text.set(color=ink, fontsize=8, parse_math=False)
         self.draw_idle()
 
     def wheelEvent(self, event: QWheelEvent) -> None:

@@ -1,63 +1,62 @@
 """Spectra above band attention, on one axis, with a live curve that redraws alone."""
 
-from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from napari import Viewer
 from qtpy.QtCore import Signal
 
+from napari_mshan.analyses.region_spectra import RegionSpectra, draw_difference
 from napari_mshan.evaluation import plots
 from napari_mshan.gui.plot import Plot
-from napari_mshan.io.tables import write_table
-from napari_mshan.io.writing import replacing
-from napari_mshan.spectra.resampling import Bands
+from napari_mshan.viewer.spectra import MOST_PLOTTED, Attention
 
-Attention = tuple[Bands, np.ndarray, str]
+HEIGHT, BELOW = 230, 75
+"""Pixels: of the spectra, and of each plot beneath them."""
 
 
 class SpectraPlot(Plot):
     clicked = Signal(float)
 
     def __init__(self, viewer: Viewer) -> None:
-        super().__init__(viewer, 300)
-        self.curves: Sequence[plots.Curve] = []
+        super().__init__(viewer, HEIGHT)
+        self.curves: list[plots.Curve] = []
         self.attention: Attention | None = None
         self.live: Any = None
         self.marker: Any = None
-        self._bands, self._unit = Bands(0, None), ""
         self._background: Any = None
         self.mpl_connect("draw_event", self._on_draw)
         self.mpl_connect("button_press_event", self._on_click)
 
     def show_spectra(
         self,
-        bands: Bands,
-        curves: Sequence[plots.Curve],
-        unit: str,
+        spectra: RegionSpectra,
+        axis: np.ndarray,
         limits: tuple[float, float],
         attention: Attention | None,
     ) -> None:
-        self.curves, self.attention, self._bands, self._unit = curves, attention, bands, unit
-        self._background = None
+        self.curves = [spectrum.curve for spectrum in spectra.spectra[-MOST_PLOTTED:]]
+        self.attention, self._background = attention, None
+        heights = [HEIGHT - 40, *[BELOW - 20] * (bool(spectra.pair) + bool(attention))]
+        self.setFixedHeight(HEIGHT + BELOW * (len(heights) - 1))
         self.figure.clear()
         top, *below = self.figure.subplots(
-            1 + bool(attention),
-            height_ratios=(3, 1)[: 1 + bool(attention)],
-            sharex=True,
-            squeeze=False,
+            len(heights), height_ratios=heights, sharex=True, squeeze=False
         ).flat
-        plots.spectra(top, curves, unit)
-        (self.live,) = top.plot(
-            bands.axis, np.full(bands.count, np.nan), color="#e040a0", animated=True
-        )
-        self.marker = top.axvline(bands.axis[0], color="grey", linestyle=":", animated=True)
+        plots.spectra(top, self.curves, spectra.scale.capitalize())
+        (self.live,) = top.plot(axis, np.full(len(axis), np.nan), color="#e040a0", animated=True)
+        self.marker = top.axvline(axis[0], color="grey", linestyle=":", animated=True)
+        if spectra.pair:
+            draw_difference(spectra.pair, "", below[0])
         if attention:
-            plots.band_attention(below[0], *attention)
-            below[0].set_yticks([])
-        top.set(ylim=limits, xlim=(bands.axis[0] - 0.5, bands.axis[-1] + 0.5))
-        [top, *below][-1].set_xlabel(plots.band_axis_name(bands))
+            plots.band_attention(below[-1], *attention)
+            below[-1].set_yticks([])
+        levels = np.concatenate([limits, *(curve.values for curve in self.curves)])
+        ends = np.concatenate([axis, *(curve.positions for curve in self.curves)])
+        top.set(
+            ylim=(np.nanmin(levels), np.nanmax(levels)), xlim=(ends.min() - 0.5, ends.max() + 0.5)
+        )
+        [top, *below][-1].set_xlabel(plots.band_axis_name(spectra.bands))
         self.restyle()
         self.show()
 
@@ -67,35 +66,13 @@ class SpectraPlot(Plot):
 
     def hover(self, spectrum: np.ndarray | None) -> None:
         if self.live:
-            self.live.set_ydata(
-                np.full(self._bands.count, np.nan) if spectrum is None else spectrum
-            )
+            self.live.set_ydata(self.live.get_xdata() * np.nan if spectrum is None else spectrum)
             self._redraw_live()
 
     def mark(self, position: float) -> None:
         if self.live:
             self.marker.set_xdata([position, position])
             self._redraw_live()
-
-    def export(self, path: Path) -> None:
-        if path.suffix.lower() in (".png", ".svg"):
-            with replacing(path) as partial:
-                self.figure.savefig(partial, dpi=200)
-            self.draw_idle()
-            return
-        axis = self._bands.axis
-        columns = [("band" if self._bands.wavelengths is None else "wavelength_nm", axis)]
-        for name, _, mean, spread in self.curves:
-            columns.append((f"{name} ({self._unit.lower()})", mean))
-            columns += [] if spread is None else [(f"{name} (sd)", spread)]
-        if self.attention:
-            bands, weights, title = self.attention
-            columns.append((title, np.interp(axis, bands.axis, weights, 0, 0)))
-        write_table(
-            path,
-            [name for name, _ in columns],
-            np.transpose([values for _, values in columns]).tolist(),
-        )
 
     def _on_click(self, event: Any) -> None:
         if event.inaxes:

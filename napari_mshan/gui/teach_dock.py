@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 from napari import Viewer
 from qtpy.QtCore import QTimer
 from qtpy.QtGui import QShowEvent
@@ -22,7 +21,7 @@ from napari_mshan.io.cube import Modality
 from napari_mshan.io.writing import write_whole
 from napari_mshan.messages import SIMULATED_CLASSIFIER
 from napari_mshan.teaching.exports import export_map, outlines
-from napari_mshan.teaching.strokes import Strokes, colour_of
+from napari_mshan.teaching.strokes import Strokes, hex_colour_of
 from napari_mshan.viewer.painting import BRUSH, ERASER, POLYGON
 
 STROKES, CLASSIFIER, GEOJSON = (
@@ -138,16 +137,20 @@ class TeachDock(Dock):
             f"The classes differ most at {', '.join(best)}." * bool(best),
         )
         curves = [
-            (teaching.classes[label], spectra.bands.axis, mean, spectra.deviations[label])
+            plots.Curve(
+                teaching.classes[label],
+                spectra.bands.axis,
+                mean,
+                spectra.deviations[label],
+                hex_colour_of(label),
+            )
             for label, mean in spectra.means.items()
         ]
-        colours = [np.divide(colour_of(label), 255) for label in spectra.means]
         self.plot.plot(
             partial(
                 plots.class_spectra,
                 bands=spectra.bands,
                 curves=curves,
-                colours=colours,
                 unit=spectra.quantity,
                 separation=spectra.separation,
             )

@@ -3,6 +3,7 @@
 from functools import partial
 from itertools import count
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from napari import Viewer
 from qtpy.QtCore import Qt, QTimer, QUrl
@@ -13,6 +14,7 @@ from superqt import QCollapsible
 from napari_mshan.errors import InputError
 from napari_mshan.evaluation.formatting import decisions, sections
 from napari_mshan.evaluation.plots import learning_curves
+from napari_mshan.gui.check_panel import CheckPanel
 from napari_mshan.gui.plot import Plot
 from napari_mshan.gui.settings_form import SettingsForm
 from napari_mshan.gui.tasks import TaskRunner
@@ -20,9 +22,12 @@ from napari_mshan.gui.training_process import TrainingProcess
 from napari_mshan.gui.widgets import WARNING, Bar, Dock, Text, button, device_box, row
 from napari_mshan.io.discovery import Discovery, Folders, UnclearFolders, draft_cohort
 from napari_mshan.io.tables import read_table
+from napari_mshan.progress import Progress
 from napari_mshan.runs import Run
 from napari_mshan.settings.resolution import resolve
-from napari_mshan.training.validated_cohort import ValidatedCohort, prepare
+
+if TYPE_CHECKING:
+    from napari_mshan.analyses.cohort_check import CohortCheck
 
 
 class TrainDock(Dock):
@@ -36,7 +41,7 @@ class TrainDock(Dock):
         self.cohort, self.out = QLineEdit(), QLineEdit()
         self.cohort.setPlaceholderText("a table of slides, patients and labels")
         self.summary, self.problems = Text(), Text(style=WARNING)
-        self.device = device_box()
+        self.check_panel, self.device = CheckPanel(self.state.viewer), device_box()
         self.start = button("Start training", self._start)
         self.stop = button("Stop", self.process.stop)
         self.bar, self.status, self.warnings = Bar(), Text(), Text(style=WARNING)
@@ -67,6 +72,7 @@ class TrainDock(Dock):
             *self.inputs[:2],
             self.summary,
             self.problems,
+            self.check_panel,
             *self.inputs[2:],
             row("Device", self.device, self.start, self.stop),
             self.bar,
@@ -83,7 +89,8 @@ class TrainDock(Dock):
         self.checker.progressed.connect(self.bar.advance)
         self.process.progressed.connect(self._on_progress)
         self.process.ended.connect(self._on_end)
-        self.follow(self.state.viewer.events.theme, self.curves.restyle)
+        for plot in (self.curves, self.check_panel.plot):
+            self.follow(self.state.viewer.events.theme, plot.restyle)
         self.closed.connect(self.process.stop)
         self.closed.connect(self.checker.cancel)
         self._refresh()
@@ -102,13 +109,20 @@ class TrainDock(Dock):
         table, options = self.cohort.text().strip(), self.form.options()
         self.summary.say()
         self.problems.say()
-        self.checker.start(
-            lambda progress: prepare(table, resolve(options), progress), self._on_checked
-        )
+        self.check_panel.hide()
 
-    def _on_checked(self, validated: ValidatedCohort) -> None:
-        self.summary.say(*validated.summary())
-        self.problems.say(*validated.separation.warnings)
+        def job(progress: Progress) -> tuple[CohortCheck, Path]:
+            from napari_mshan.analyses.cohort_check import check_cohort
+
+            check = check_cohort(table, progress=progress, **options)
+            return check, check.write()
+
+        self.checker.start(job, lambda checked: self._on_checked(*checked))
+
+    def _on_checked(self, check: CohortCheck, page: Path) -> None:
+        self.summary.say(*check.describe())
+        self.problems.say(*check.warnings)
+        self.check_panel.show_check(check, page)
 
     def _resumable(self) -> bool:
         return self.run.record.exists() and not self.run.report.exists()

@@ -2,14 +2,14 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from napari_mshan.errors import InputError
+from napari_mshan.errors import InputError, as_path
 from napari_mshan.io.columns import OPENING, REQUIRED, find_table
 from napari_mshan.io.contents import by_identifier, may_be_slide
 from napari_mshan.io.cube import Cube
@@ -18,10 +18,15 @@ from napari_mshan.io.labels import class_key, is_placeholder, split_classes
 from napari_mshan.io.patients import patient_key, placeholders
 from napari_mshan.io.scan import NoPixelSize
 from napari_mshan.io.slide import Slide, StrPath, open_slide
-from napari_mshan.io.tables import from_text
+from napari_mshan.io.tables import frame_cells, from_text, readings
 from napari_mshan.io.tiff import TIFF_SUFFIXES
 from napari_mshan.messages import listed
 from napari_mshan.progress import Progress, with_progress
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+type CohortSource = StrPath | DataFrame | Cohort
 
 SPLITS = {"train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val",
           "test": "test", "testing": "test"}  # fmt: skip
@@ -56,7 +61,37 @@ class Cohort:
     problems: tuple[str, ...]
     notes: tuple[str, ...] = ()
     """What was merged or left unread."""
+    cells: Sequence[Sequence[str]] = field(default=(), compare=False, repr=False)
+    """The header, then each of the `rows`, with every column as it was given."""
+    folder: Path | None = None
+    """What paths are relative to, for a table that began as a DataFrame."""
     _listings: dict[Path, dict[str, list[Path]]] = field(default_factory=dict, compare=False)
+
+    @property
+    def name(self) -> str:
+        return "a DataFrame" if self.folder else f"{self.path.parent.name}/{self.path.name}"
+
+    def to_frame(self) -> DataFrame:
+        """Every column that has a heading, as text. Those that training reads are as it does."""
+        import pandas as pd
+
+        header, *cells = self.cells
+        frame = pd.DataFrame(
+            [[*row, *[""] * len(header)][: len(header)] for row in cells], dtype=str
+        )
+        frame = frame.set_axis(list(header), axis=1).loc[:, lambda f: ~f.columns.duplicated()]
+        read = {
+            name: [getattr(row, name) for row in self.rows]
+            for name in (*REQUIRED, *["batch"] * any(row.batch for row in self.rows))
+        }
+        others = [name for name in frame if name and name.casefold() not in read]
+        return pd.concat([pd.DataFrame(read), frame[others]], axis=1)
+
+    def with_rows(self, rows: Iterable[Row]) -> Cohort:
+        """A table of these rows alone, with the columns that training reads."""
+        header = [part.name for part in fields(Row)][1:]
+        cells = [header, *([getattr(row, name) for name in header] for row in rows)]
+        return _parsed(Path("DataFrame"), {"": cells}, REQUIRED, self.folder or self.path.parent)
 
     def locate(self, cell: str) -> Path:
         path = self._resolved(cell)
@@ -64,7 +99,7 @@ class Cohort:
         return header if not path.exists() and header.exists() else path
 
     def _resolved(self, cell: str) -> Path:
-        return self.path.parent / Path(cell.replace("\\", "/")).expanduser()
+        return (self.folder or self.path.parent) / Path(cell.replace("\\", "/")).expanduser()
 
     def slide_path(self, row: Row) -> Path:
         """An identifier with no suffix, as in CLAM's tables, finds its one file."""
@@ -156,13 +191,30 @@ class Cohort:
         return InputError(f"{self.path}: {count}:" + "".join(f"\n  {line}" for line in problems))
 
 
-def read_cohort(path: StrPath, required: Sequence[str] = REQUIRED) -> Cohort:
-    path = Path(path).expanduser().absolute()
-    if path.is_dir() and (path / "cohort.csv").exists():
-        path /= "cohort.csv"
-    if path.is_dir():
-        raise InputError(f"{path}: a folder with no cohort.csv; `mshan cohort FOLDER` writes one")
-    table, start, columns, notes = find_table(path, required)
+def read_cohort(
+    source: CohortSource, required: Sequence[str] = REQUIRED, folder: Path | None = None
+) -> Cohort:
+    """The paths in a DataFrame are relative to the working directory."""
+    if isinstance(source, Cohort):
+        return source
+    if hasattr(source, "to_records"):
+        path, folder, sheets = Path("DataFrame"), Path.cwd(), {"": frame_cells(source)}
+    else:
+        path = as_path(source, "a cohort: the path of a table, or a DataFrame").absolute()
+        if path.is_dir() and (path / "cohort.csv").exists():
+            path /= "cohort.csv"
+        if path.is_dir():
+            raise InputError(
+                f"{path}: a folder with no cohort.csv; `mshan cohort FOLDER` writes one"
+            )
+        sheets = readings(path)
+    return _parsed(path, sheets, required, folder)
+
+
+def _parsed(
+    path: Path, sheets: Mapping[str, list[list[str]]], required: Sequence[str], folder: Path | None
+) -> Cohort:
+    table, start, columns, notes = find_table(path, sheets, required)
     rows, problems = [], []
     for line, cells in enumerate(table[start + 1 :], start + 2):
         values = {name: _clean(cells[i]) if i < len(cells) else "" for name, i in columns.items()}
@@ -192,7 +244,10 @@ def read_cohort(path: StrPath, required: Sequence[str] = REQUIRED) -> Cohort:
             rows = [replace(row, patient="") if row.patient == name else row for row in rows]
     for column, key in (("label", class_key), ("patient", patient_key)):
         rows = _one_spelling(rows, column, key, notes)
-    return Cohort(path, tuple(rows), (*problems, *_split_problems(rows)), tuple(notes))
+    given = [list(map(_clean, table[line])) for line in (start, *(row.line - 1 for row in rows))]
+    return Cohort(
+        path, tuple(rows), (*problems, *_split_problems(rows)), tuple(notes), given, folder
+    )
 
 
 def lines(rows: Sequence[Row]) -> str:

@@ -2,14 +2,14 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from napari_mshan.errors import InputError
 from napari_mshan.io.labels import is_placeholder
 from napari_mshan.io.patients import patient_key
-from napari_mshan.io.tables import is_workbook, readings
+from napari_mshan.io.tables import is_workbook
 
 REQUIRED = ("slide", "patient", "label")
 OPENING = ("white", "dark", "band_axis", "wavelengths", "scale", "pixel_size")
@@ -40,9 +40,8 @@ class Table(NamedTuple):
     """The sheets and the rival columns that were not read."""
 
 
-def find_table(path: Path, required: Sequence[str]) -> Table:
-    """The one sheet, or the first delimiter, under which the file has the required columns."""
-    sheets = readings(path)
+def find_table(path: Path, sheets: Mapping[str, list[list[str]]], required: Sequence[str]) -> Table:
+    """The one of a file's `readings` that has the required columns."""
     headers = {name: _best_header(cells, required) for name, cells in sheets.items()}
     fitting = [name for name, (_, present) in headers.items() if set(required) <= set(present)]
     if not fitting:
@@ -75,6 +74,11 @@ def find_table(path: Path, required: Sequence[str]) -> Table:
                 f"The {name} is read from the column {header[used]!r}, not {header[index]!r}."
             )
     return Table(cells, start, {name: indices[0] for name, indices in places.items()}, notes)
+
+
+def is_read(heading: str) -> bool:
+    """Whether a column is one that the product itself reads."""
+    return any(_heading(heading) in spellings for spellings in HEADINGS.values())
 
 
 def _heading(cell: str) -> str:

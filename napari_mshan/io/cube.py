@@ -51,7 +51,7 @@ class Exposure(NamedTuple):
 class Cube:
     """A cube on disk. Per-band arrays are in the stored order of the bands."""
 
-    files: tuple[Path, ...]
+    files: tuple[Path, ...] = field(repr=False)
     """Any header, then the data."""
     name: str
     shape: tuple[int, int, int]
@@ -114,7 +114,8 @@ class Cube:
 
     @property
     def path(self) -> Path:
-        return self.files[0]
+        """Its name stands in for that of an array in memory."""
+        return self.files[0] if self.files else Path(self.name)
 
     @property
     def data(self) -> np.ndarray:
@@ -124,6 +125,12 @@ class Cube:
         """
         with naming_errors(self.path):
             return self.read()
+
+    def calibrated(self) -> np.ndarray:
+        """(band, y, x) float32 transmittance, or counts without a white; NaN where missing."""
+        from napari_mshan.io.calibration import calibrated
+
+        return calibrated(self)
 
     @cached_property
     def bands(self) -> np.ndarray:

@@ -74,7 +74,7 @@ class HeaderlessArray:
     def _versions(self) -> int:
         return hash(tuple((file, file.stat().st_mtime_ns) for file in self.files))
 
-    def cube(self, read_options: ReadOptions) -> Cube:
+    def cube(self, read_options: ReadOptions, *, sidecars: bool = True) -> Cube:
         path, files, wavelengths = self.path, [self.path, *self.files], self.wavelengths
         check_axes(path, self.shape)
         if self.dtype.kind not in "iuf" or self.dtype.itemsize > 8 or not all(self.shape):
@@ -87,9 +87,9 @@ class HeaderlessArray:
             check_unpacked_size(path, math.prod(self.shape) * self.dtype.itemsize)
         if read_options.wavelengths is not None:
             wavelengths = read_options.listed(path)
-        elif wavelengths is None and min(self.shape) > PICTURE_BANDS:
-            sidecars = list(filter(Path.exists, map(path.with_name, SIDECARS)))[:1]
-            files, wavelengths = files + sidecars, next(map(read_wavelengths, sidecars), None)
+        elif sidecars and wavelengths is None and min(self.shape) > PICTURE_BANDS:
+            beside = list(filter(Path.exists, map(path.with_name, SIDECARS)))[:1]
+            files, wavelengths = files + beside, next(map(read_wavelengths, beside), None)
         axis = read_options.axis(path)
         axis = self._find_axis(wavelengths) if axis is None else axis
         bands, *sides = self.shape[axis], *(n for i, n in enumerate(self.shape) if i != axis)

@@ -103,7 +103,7 @@ def has_changed(slide: Slide) -> bool:
     try:
         if file_versions(slide) != slide.versions:
             return True
-        if slide.scan:
+        if slide.scan or slide.in_memory:
             return False
         again = open_slide(slide.path, **slide.options)
     except InputError, OSError:

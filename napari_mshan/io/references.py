@@ -45,6 +45,8 @@ class References:
     def _find(self, field: Cube, role: str, look_above: bool) -> Cube | None:
         if self._chosen[role]:
             return self._chosen[role]
+        if not field.files:
+            return None
         folder = field.path.absolute().parent
         for place in (folder, folder.parent)[: 1 + look_above]:
             references = self._in(place, role)

@@ -11,8 +11,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from napari_mshan.errors import InputError, naming_errors
+from napari_mshan.displays import Displayed
+from napari_mshan.errors import InputError, as_path, naming_errors
 from napari_mshan.io.bag import BAG_SUFFIXES, BagTiles, FeatureBag, is_meant_as_bag
 from napari_mshan.io.band_files import band_stacks
 from napari_mshan.io.contents import entries, files_under, series_in
@@ -21,6 +23,7 @@ from napari_mshan.io.envi import Folder
 from napari_mshan.io.folders import Contents, find_fields
 from napari_mshan.io.formats import is_file, read_cube, scan_format, whole_slide
 from napari_mshan.io.hashing import FieldHashes, hash_fields
+from napari_mshan.io.in_memory import cube_of, fields_of
 from napari_mshan.io.landmarks import LANDMARK, find_landmarks
 from napari_mshan.io.read_options import ReadOptions, Wavelengths, positive
 from napari_mshan.io.references import References
@@ -36,8 +39,10 @@ SAME_MAGNIFICATION = 0.15
 StrPath = str | PathLike[str]
 
 
-@dataclass(frozen=True, eq=False)
-class Slide:
+@dataclass(frozen=True, eq=False, repr=False)
+class Slide(Displayed):
+    analysis_class = "analyses.slides:SlideAnalysis"
+
     path: Path
     name: str
     fields: Sequence[Cube]
@@ -49,6 +54,8 @@ class Slide:
     """What `open_slide` was given."""
     versions: tuple[tuple[int, int, int], ...] = ()
     """The size and the dates of each of its `files`, when it was opened."""
+    in_memory: bool = False
+    """Whether it was made of arrays or cubes, so that its `path` is only a name."""
 
     @property
     def notes(self) -> list[str]:
@@ -142,24 +149,33 @@ class Slide:
 
 
 def open_slide(
-    path: StrPath,
+    path: StrPath | Slide | Cube | ArrayLike | Sequence[Cube | ArrayLike],
     *,
     pixel_size: float | str | None = None,
     resolution: float = RESOLUTION,
-    white: StrPath | None = None,
-    dark: StrPath | None = None,
+    white: StrPath | Cube | ArrayLike | None = None,
+    dark: StrPath | Cube | ArrayLike | None = None,
     band_axis: int | str | None = None,
     wavelengths: Wavelengths | None = None,
     scale: float | str | None = None,
 ) -> Slide:
     """Open a folder of fields, one cube, a whole-slide scan or a feature bag.
 
+    Cubes and (band, y, x) arrays in memory, alone or in a list, are fields too.
     `pixel_size` (micrometres), `white` and `dark` override what the files and the folder say.
     A scan's tiles have `resolution` micrometres a pixel. `ReadOptions` describes the other options.
     """
-    path, read_options = Path(path).expanduser(), ReadOptions(band_axis, wavelengths, scale)
-    size = None if pixel_size is None else positive(pixel_size, "pixel size", path)
+    read_options = ReadOptions(band_axis, wavelengths, scale)
     given = {"pixel_size": pixel_size, "white": white, "dark": dark} | vars(read_options)
+    options = {key: value for key, value in given.items() if value is not None}
+    if isinstance(path, Slide) and not options:
+        return path
+    chosen = [_reference(*pair, read_options) for pair in ((white, "white"), (dark, "dark"))]
+    if not isinstance(path, str | PathLike):
+        slide = _from_memory(path, pixel_size, read_options, *chosen)
+        return replace(slide, versions=file_versions(slide))
+    path = Path(path).expanduser()
+    size = None if pixel_size is None else positive(pixel_size, "pixel size", path)
     with naming_errors(path):
         source = series_in(path) or path
         if kind := scan_format(source, alone=True):
@@ -170,9 +186,7 @@ def open_slide(
             bag = FeatureBag.open(path, size)
             slide = Slide(path, path.stem, BagTiles.of(bag), bag.pixel_size)
         else:
-            chosen = [_one_cube(Path(f), read_options) if f else None for f in (white, dark)]
             slide = _open_cubes(path, size, read_options, *chosen)
-        options = {key: value for key, value in given.items() if value is not None}
         return replace(slide, options=options, versions=file_versions(slide))
 
 
@@ -184,7 +198,9 @@ def open_cube(
     scale: float | None = None,
 ) -> Cube:
     """Open one cube without reading its values. `ReadOptions` describes the options."""
-    return _one_cube(Path(path), ReadOptions(band_axis, wavelengths, scale))
+    return _one_cube(
+        as_path(path, "the path of a cube"), ReadOptions(band_axis, wavelengths, scale)
+    )
 
 
 def _one_cube(path: Path, read_options: ReadOptions) -> Cube:
@@ -193,6 +209,34 @@ def _one_cube(path: Path, read_options: ReadOptions) -> Cube:
         files = entries(path) if path.is_dir() and not is_file(path) else []
         stacks = band_stacks(files, Folder(files), read_options)
     return stacks[0] if len(stacks) == 1 else read_cube(path, read_options)
+
+
+def _reference(given: Any, role: str, read_options: ReadOptions) -> Cube | None:
+    if isinstance(given, str | PathLike):
+        return _one_cube(Path(given), read_options) if given else None
+    return None if given is None else cube_of(given, role, read_options)
+
+
+def _from_memory(
+    source: Any,
+    pixel_size: float | str | None,
+    read_options: ReadOptions,
+    white: Cube | None,
+    dark: Cube | None,
+) -> Slide:
+    """It has no path to be opened again from."""
+    fields = fields_of(source, read_options)
+    references = References(fields, white, dark, read_options)
+    fields = [
+        field
+        if field.white and not (white or dark)
+        else references.attach(field, look_above=_has_own_folder(field, field.path))
+        for field in fields
+    ]
+    path = Path(fields[0].name if len(fields) == 1 else "slide")
+    size = None if pixel_size is None else positive(pixel_size, "pixel size", path)
+    laid_out = _laid_out(fields)
+    return Slide(path, path.name, laid_out, size or _common_pixel_size(fields), in_memory=True)
 
 
 def file_versions(slide: Slide) -> tuple[tuple[int, int, int], ...]:

@@ -6,6 +6,7 @@ import re
 import zipfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from charset_normalizer import from_bytes
 
@@ -72,9 +73,25 @@ def _sheets(path: Path) -> dict[str, list[list[str]]]:
         raise InputError(f"{path}: not a readable .xlsx workbook") from error
 
 
+def frame_cells(frame: Any) -> list[list[str]]:
+    """A pandas DataFrame as the rows of a table. An index that has a name is a column."""
+    if any(name and name not in frame.columns for name in frame.index.names):
+        frame = frame.reset_index()
+    rows = frame.astype(object).where(frame.notna(), None).to_numpy().tolist()
+    for cell in (cell for row in rows for cell in row):
+        if getattr(cell, "shape", ()):
+            raise InputError("A cohort's cells hold text, numbers and paths, not slides or arrays")
+    return [[_shown(cell, None) for cell in row] for row in (list(frame.columns), *rows)]
+
+
+def frame_bytes(frame: Any) -> bytes:
+    """A DataFrame as CSV, without its index. What is missing is left empty."""
+    return table_bytes(frame.columns, frame.astype(object).where(frame.notna(), None).to_numpy())
+
+
 def _shown(value: object, number_format: str | None) -> str:
     """A cell as Excel shows it, so that 7 under the format 000 stays 007."""
-    if isinstance(value, int | float) and not isinstance(value, bool) and value == int(value):
+    if isinstance(value, int | float) and not isinstance(value, bool) and value % 1 == 0:
         return str(int(value)).zfill(
             len(number_format) if number_format and not number_format.strip("0") else 0
         )

@@ -74,6 +74,15 @@ class Aggregator(nn.Module, ABC):
         """(F, instance, D): all that `forward` needs of each field, and all that is kept of it."""
         return encoding.embeddings
 
+    @property
+    def window(self) -> int | None:
+        """Cells a side of its usual instance, where that is a window and not a whole tile."""
+        return None
+
+    def prototype_cosines(self, embeddings: Tensor) -> Tensor | None:
+        """(..., prototype), where it has prototypes."""
+        return None
+
     def field_logits(self, bags: Tensor, mask: Tensor) -> Tensor:
         """(F, K), for bags that are single fields."""
         return self(bags, mask).logits

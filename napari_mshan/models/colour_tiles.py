@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from napari_mshan.io.calibration import calibrated
 from napari_mshan.io.cube import Cube
 from napari_mshan.models.encoder import tile_starts
 from napari_mshan.models.preprocessor import Preprocessor, bands_key
 from napari_mshan.models.pretrained import PretrainedEncoder
-from napari_mshan.spectra.calibration import calibrated
 from napari_mshan.spectra.resampling import Bands
 
 COLOURS = ((600, 660), (520, 570), (440, 490))

@@ -12,7 +12,8 @@ import torch
 from pydantic import BaseModel, Field, PlainSerializer, PlainValidator
 from safetensors import SafetensorError
 
-from napari_mshan.errors import InputError, naming_errors
+from napari_mshan.displays import Displayed
+from napari_mshan.errors import InputError, as_path, naming_errors
 from napari_mshan.io.cube import Modality
 from napari_mshan.io.hashing import BYTES, near_pairs
 from napari_mshan.io.landmarks import LANDMARK, overlapping
@@ -94,8 +95,10 @@ class ModelCard(BaseModel, frozen=True, populate_by_name=True):
         )
 
 
-@dataclass(frozen=True, eq=False)
-class Model:
+@dataclass(frozen=True, eq=False, repr=False)
+class Model(Displayed):
+    analysis_class = "analyses.models:ModelAnalysis"
+
     card: ModelCard
     basis: Basis
     domain: Domain
@@ -109,6 +112,8 @@ class Model:
     shape: ShapeBranch | None = None
     mean_spectrum: KernelModel | None = None
     feature_domain: FeatureDomain | None = field(default=None, repr=False)
+    source: str | None = None
+    """What `load_model` was given."""
 
     @property
     def classes(self) -> list[str]:
@@ -189,7 +194,9 @@ class Model:
         return bool(len(self.landmarks) and overlapping(slide.landmarks, self.landmarks))
 
     def with_card(self, **changes: Any) -> Model:
-        return replace(self, card=self.card.model_copy(update=changes), file_checksum="")
+        return replace(
+            self, card=self.card.model_copy(update=changes), file_checksum="", source=None
+        )
 
     @cached_property
     def checksum(self) -> str:
@@ -216,13 +223,13 @@ class Model:
         return tensor_files.to_bytes(tensors, self.card.model_dump(by_alias=True))
 
 
-def load_model(source: str | PathLike[str] = "mshan") -> Model:
+def load_model(source: str | PathLike[str] | Model = "mshan") -> Model:
     """Load a bundled model by name, a model file or a run folder."""
-    path = (
-        BUNDLED[source]
-        if isinstance(source, str) and source in BUNDLED
-        else Path(source).expanduser()
-    )
+    if isinstance(source, Model):
+        return source
+    bundled = isinstance(source, str) and source in BUNDLED
+    path = BUNDLED[str(source)] if bundled else as_path(source, "a model, its name or its path")
+    origin = str(source if bundled else path.absolute())
     name = path.resolve().name if path.is_dir() else path.stem
     if path.is_dir():
         if not Run(path).model.exists():
@@ -254,7 +261,7 @@ def load_model(source: str | PathLike[str] = "mshan") -> Model:
         checksum = hashlib.sha256(content).hexdigest()
         _check_components(path, stored)
         model = _assemble(ModelCard(**stored), tensors, weights, name)
-        return replace(model, file_checksum=checksum)
+        return replace(model, file_checksum=checksum, source=origin)
     except InputError:
         raise
     except (

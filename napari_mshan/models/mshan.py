@@ -113,9 +113,11 @@ class Prototypes(nn.Module):
         self.prototypes = nn.Parameter(torch.randn(count, width) / math.sqrt(width))
         self.refine, self.sharpness = nn.Linear(width, width), sharpness
 
+    def cosines(self, embeddings: Tensor) -> Tensor:
+        return F.normalize(embeddings, dim=-1) @ F.normalize(self.prototypes, dim=-1).T
+
     def forward(self, embeddings: Tensor) -> tuple[Tensor, Tensor]:
-        cosines = F.normalize(embeddings, dim=-1) @ F.normalize(self.prototypes, dim=-1).T
-        assignment = (self.sharpness * cosines).softmax(-1)
+        assignment = (self.sharpness * self.cosines(embeddings)).softmax(-1)
         return embeddings + self.refine(embeddings - assignment @ self.prototypes), assignment
 
 
@@ -164,6 +166,9 @@ class MSHAN(Aggregator):
             extras["auxiliary"] = auxiliary
             logits = self.gate.sigmoid() * logits + (1 - self.gate.sigmoid()) * auxiliary
         return Output(logits, extras)
+
+    def prototype_cosines(self, embeddings: Tensor) -> Tensor | None:
+        return self.prototypes.cosines(self.embed(embeddings)) if self.prototypes else None
 
     def loss(self, output: Output, batch: Batch) -> Tensor:
         loss = self.cross_entropy(output.logits, batch)

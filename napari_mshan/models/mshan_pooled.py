@@ -42,6 +42,9 @@ class PooledMSHAN(Aggregator):
         tokens = bags.take_along_dim(best[..., None], 1)
         return self.head(tokens, mask.gather(1, best), F.pad(pooled, (1, 0)))
 
+    def prototype_cosines(self, embeddings: Tensor) -> Tensor | None:
+        return self.head.prototype_cosines(embeddings)
+
     def loss(self, output: Output, batch: Batch) -> Tensor:
         return self.head.loss(output, batch)
 

@@ -12,7 +12,7 @@ from napari_mshan.models.contrast import CELL, CONTRAST_CHANNELS, Contrast, loca
 from napari_mshan.models.encoder import Bottleneck, Encoding, TileEncoder
 from napari_mshan.models.mshan import KERNELS, MSHAN, DualAttention, MultiScale
 from napari_mshan.models.probe import FilterBank
-from napari_mshan.models.sliding_windows import SlidingWindows
+from napari_mshan.models.sliding_windows import WHOLE, SlidingWindows
 from napari_mshan.settings.components import LocalMultiScaleSettings, WindowedMSHANSettings
 
 CONTRAST_SPREAD = 0.5
@@ -100,6 +100,13 @@ class WindowedMSHAN(Aggregator):
         present = mask[:, :: self.windows.per_tile]
         tokens, tiles = self.windows.shortlist(windows, present)
         return self.head(tokens, present.gather(1, tiles), self.windows.logits(windows, present))
+
+    @property
+    def window(self) -> int:
+        return 2 ** (1 + int(self.windows.shares()[:WHOLE].argmax()))
+
+    def prototype_cosines(self, embeddings: Tensor) -> Tensor | None:
+        return self.head.prototype_cosines(embeddings)
 
     def loss(self, output: Output, batch: Batch) -> Tensor:
         return self.head.loss(output, batch)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from napari_mshan.io.calibration import ALL, gain_and_offset
 from napari_mshan.io.cube import Cube
 from napari_mshan.models.artefacts import fill_missing, inpaint, repair_hot_pixels, ripple
 from napari_mshan.models.devices import CPU_VALUES
@@ -16,7 +17,6 @@ from napari_mshan.models.screen import Extremes, Fault, PixelLimits, Screen
 from napari_mshan.settings.pipeline import PreprocessingSettings
 from napari_mshan.spectra.acquisition import Acquisition
 from napari_mshan.spectra.basis import Basis
-from napari_mshan.spectra.calibration import ALL, gain_and_offset
 from napari_mshan.spectra.domain import SPREAD_DIRECTIONS, Domain, FieldStatistics
 from napari_mshan.spectra.quality import SATURATION_BANDS, clipped_pixels, saturated_share
 

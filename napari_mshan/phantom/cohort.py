@@ -4,12 +4,13 @@ import csv
 import json
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
+from os import PathLike
 from pathlib import Path
 
 import numpy as np
 from spectral import envi
 
-from napari_mshan.errors import InputError, naming_errors
+from napari_mshan.errors import InputError, as_path, naming_errors
 from napari_mshan.io.cube import SIMULATED
 from napari_mshan.io.writing import require_space
 from napari_mshan.phantom.anatomy import Cluster, Section
@@ -128,3 +129,16 @@ def _save(stem: Path, stored: np.ndarray) -> None:
         "wavelength": WAVELENGTHS.tolist(),
     }
     envi.write_envi_header(str(stem.with_suffix(".hdr")), header)
+
+
+def simulate(
+    out: str | PathLike[str],
+    slides: int = 2,
+    fields: int = 20,
+    size: tuple[int, int] = (696, 520),
+    seed: int = 0,
+    *,
+    progress: Progress = silent,
+) -> Path:
+    """Write a simulated cohort into a new folder, and return its table."""
+    return Phantom(slides, fields, size, seed).write(as_path(out, "the path of a folder"), progress)

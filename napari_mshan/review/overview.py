@@ -1,7 +1,7 @@
 """A slide with its evidence, as pictures."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,7 +12,7 @@ from matplotlib.patches import Patch
 from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 
 from napari_mshan.diagnosis.hotspots import Hotspot
-from napari_mshan.evaluation.plots import to_bytes
+from napari_mshan.evaluation.analysis import to_bytes
 from napari_mshan.io.outputs import write_outputs
 from napari_mshan.io.slide import Slide
 from napari_mshan.messages import length_text
@@ -44,7 +44,12 @@ def draw_overview(axes: Axes, slide: Slide, rgb: LazyImage, result: Result | Non
     axes.set_axis_off()
     scale_bar(axes, width, slide.pixel_size)
     for field in slide.fields if not slide.scan and len(slide.fields) <= MOST_NAMED else ():
-        label = {"color": "white", "size": 6, "va": "top", "bbox": {"color": "black", "pad": 0.5}}
+        label: dict[str, Any] = {
+            "color": "white",
+            "size": 6,
+            "va": "top",
+            "bbox": {"color": "black", "pad": 0.5},
+        }
         axes.annotate(field.name, field.origin[::-1], (2, -2), textcoords="offset points", **label)
     if result and result.mask:
         axes.imshow(
@@ -55,7 +60,7 @@ def draw_overview(axes: Axes, slide: Slide, rgb: LazyImage, result: Result | Non
         )
         key = Patch(color=UNASSESSED_COLOURS[1], label="Unassessed")
         axes.legend(
-            handles=[key], loc="upper left", bbox_to_anchor=(0, 0), fontsize=8, frameon=False
+            handles=[key], loc="upper left", bbox_to_anchor=(0, 0), fontsize=7, frameon=False
         )
     if result and result.valid and result.evidence_maps:
         shown = axes.imshow(
@@ -69,8 +74,8 @@ def draw_overview(axes: Axes, slide: Slide, rgb: LazyImage, result: Result | Non
         bar = axes.figure.colorbar(
             shown, ax=axes, shrink=0.5, ticks=(0, EVIDENCE_LIMITS[1]), fraction=0.04
         )
-        bar.set_ticklabels(["none", "strong"])
-        bar.ax.set_title("Evidence", fontsize=9, loc="left", pad=10)
+        bar.set_ticklabels(["none", "strong"], fontsize=7)
+        bar.ax.set_title("Evidence", fontsize=7, loc="left", pad=10)
 
 
 def scale_bar(axes: Axes, width: float, pixel_size: float | None) -> None:

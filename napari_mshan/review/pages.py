@@ -3,13 +3,13 @@
 import io
 import re
 from collections.abc import Iterator
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.figure import Figure
-from matplotlib.text import Text
 
-from napari_mshan.review.fonts import printable, width
+from napari_mshan.evaluation.fonts import printable, set_fonts, width
 
 WIDTH, HEIGHT, MARGIN, FOOTER = 595, 842, 42, 24
 """Points."""
@@ -33,7 +33,11 @@ class Pages:
 
     def text(self, text: str, size: int = 9, colour: str = "black", *, bold: bool = False) -> None:
         """It comes before the page's figures for a program that reads it."""
-        style = {"size": size, "color": colour, "weight": "bold" if bold else "normal"}
+        style: dict[str, Any] = {
+            "size": size,
+            "color": colour,
+            "weight": "bold" if bold else "normal",
+        }
         for line in wrapped(text, ROOM / size / (BOLD_WIDTH if bold else 1)):
             self.keep(LEADING * size)
             self._top -= LEADING * size
@@ -65,9 +69,7 @@ class Pages:
                 lines = wrapped(f"Page {number} of {len(self.figures)}. {footer}", ROOM / 7)
                 place = MARGIN / WIDTH, (MARGIN + FOOTER / 2) / HEIGHT
                 figure.text(*place, "\n".join(lines), size=7, color="dimgrey", va="top")
-                for text in figure.findobj(Text):
-                    shown, families = printable(text.get_text())
-                    text.set(text=shown, fontfamily=families, parse_math=False)
+                set_fonts(figure)
                 pdf.savefig(figure, dpi=200)
         return content.getvalue()
 

@@ -80,12 +80,10 @@ def spectra(pages: Pages, display: Display, result: Result | None, lesions: Lesi
     reader = SpectrumReader(display)
     scale = reader.scales[0]
     sample = np.ma.masked_invalid(reader.sample(scale))
-    curves: list[plots.Curve] = [
-        ("whole slide", reader.axis, sample.mean(axis=1), sample.std(axis=1))
-    ]
+    curves = [plots.Curve("whole slide", reader.axis, sample.mean(axis=1), sample.std(axis=1))]
     if lesions and result and result.band_attention is not None:
-        if mean_spectrum := reader.over(lesions.mask(), scale):
-            curves.append(("hotspots", reader.axis, *mean_spectrum))
+        if measured := reader.over(lesions.mask(), scale):
+            curves.append(plots.Curve("hotspots", reader.axis, measured.mean, measured.sd))
         plots.band_attention(right, result.model.card.acquisition.bands, result.band_attention)
         right.set(
             yticks=[], ylabel="Weight in the answer" + "\n(mostly shape)" * result.rests_on_shape

@@ -226,11 +226,11 @@ class Store:
             rows = database.execute(
                 f"SELECT {', '.join(names)} FROM signoffs ORDER BY number"
             ).fetchall()
-        entries = (dict(zip(names, row, strict=True)) for row in rows)
-        return [
-            SignOff(**e | {n: json.loads(e[n]) for n in JSON_COLUMNS} | {"blind": bool(e["blind"])})
-            for e in entries
-        ]
+        entries = [dict(zip(names, row, strict=True)) for row in rows]
+        for entry in entries:
+            entry |= {name: json.loads(entry[name]) for name in JSON_COLUMNS}
+            entry["blind"] = bool(entry["blind"])
+        return [SignOff(**entry) for entry in entries]
 
     def _result(self, column: str, *key: str) -> Any:
         with self._open() as database:

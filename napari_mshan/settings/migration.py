@@ -25,6 +25,7 @@ def settings_from_format_1(stored: Options) -> Options:
     suffix = "-paper" * {"mshan": not stored["tiled"], "dsagl": paper}.get(arch, False)
     added = {
         "encoder": "spectral",
+        "split_seed": stored["seed"],
         "spectral_encoder": {"mshan": f"multiscale{suffix}", "dsagl": "vssmamba"}.get(arch, "cnn"),
         "aggregator": arch + suffix,
         "tiled": stored["tiled"] or arch != "mshan",

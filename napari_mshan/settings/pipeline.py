@@ -29,6 +29,7 @@ class RecipeSettings(Section):
 
 class CohortSettings(Section):
     folds: int | None = setting(None, "Cross-validate by patient in this many folds.", ge=2, le=20)
+    split_seed: int = setting(0, "Seeds the splits and the folds.", ge=0, le=2**31 - 1)
     positive: str | None = setting(None, "The positive class's label, if it is not a usual word.")
     normal: str | None = setting(None, "The normal class's label, if it is not a usual word.")
     mask_classes: str | None = setting(
@@ -85,7 +86,7 @@ class TrainingSettings(Section):
     epochs: int | None = setting(
         None, "Run exactly this many epochs. Unset, training stops by itself.", ge=1, le=10_000
     )
-    seed: int = setting(0, "Seeds the splits, weights and batches.", ge=0, le=2**31 - 1)
+    seed: int = setting(0, "Seeds the weights and batches.", ge=0, le=2**31 - 1)
     max_epochs: int | None = setting(
         None, "The limit for early stopping. Unset, it suits the cohort.", ge=1, le=10_000
     )

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 import numpy as np
 from pydantic import BaseModel, PositiveFloat
 
+from napari_mshan.io.calibration import ALL, Quantity, calibrated, quantity
 from napari_mshan.io.cube import Cube, Modality
 from napari_mshan.io.slide import SAME_MAGNIFICATION, Slide
 from napari_mshan.settings.pipeline import PreprocessingSettings
-from napari_mshan.spectra.calibration import ALL, Quantity, calibrated, quantity
 from napari_mshan.spectra.resampling import Bands
 
 DARKEST = 0.005

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 
 from napari_mshan.io.bag import FeatureBag
+from napari_mshan.io.calibration import describe_calibration
 from napari_mshan.io.cube import Cube
 from napari_mshan.io.slide import Slide
 from napari_mshan.io.tiles import TILE
-from napari_mshan.spectra.calibration import describe_calibration
 
 
 def describe(slide: Slide) -> list[str]:

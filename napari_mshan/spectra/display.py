@@ -9,10 +9,10 @@ import numpy as np
 
 from napari_mshan.errors import InputError, naming_errors
 from napari_mshan.io.bag import FeatureBag
+from napari_mshan.io.calibration import ALL, calibrated
 from napari_mshan.io.cube import Cube, spread
 from napari_mshan.io.scan import Scan
 from napari_mshan.io.slide import Slide
-from napari_mshan.spectra.calibration import ALL, calibrated
 from napari_mshan.spectra.lazy_image import LazyImage, as_slice, pasted
 
 RGB_NM = (640, 550, 460)
@@ -57,6 +57,11 @@ class Display:
                     f"{field.path}: it has {field.shape[0]} bands and {first.name} has "
                     f"{first.shape[0]}, with no wavelengths to match them by"
                 )
+
+    @property
+    def axis(self) -> np.ndarray:
+        """Nanometres, or band numbers from 1."""
+        return self.slide.fields[0].bands + 1.0 if self.wavelengths is None else self.wavelengths
 
     def label(self, band: int) -> str:
         if self.wavelengths is None:

@@ -3,11 +3,11 @@
 import numpy as np
 from scipy import ndimage
 
+from napari_mshan.io.calibration import calibrated
 from napari_mshan.io.cube import Cube, Modality, spread
 from napari_mshan.io.scan import Scan
 from napari_mshan.io.slide import Slide
 from napari_mshan.io.tissue import PALE, glass_colour, stained
-from napari_mshan.spectra.calibration import calibrated
 
 CLEAR = 0.04
 """Glass has a transmittance within this of 1, in most bands."""

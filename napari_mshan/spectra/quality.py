@@ -4,12 +4,12 @@ from collections import defaultdict
 
 import numpy as np
 
+from napari_mshan.io.calibration import ALL, calibrated
 from napari_mshan.io.cube import Cube, Modality, spread
 from napari_mshan.io.slide import Slide
 from napari_mshan.messages import listed
 from napari_mshan.progress import Progress, silent, with_progress
 from napari_mshan.spectra.basis import PixelStatistics
-from napari_mshan.spectra.calibration import ALL, calibrated
 
 SATURATED_SHARE = 0.01
 SATURATION_BANDS, REGRESSION_BANDS = 5, 9
@@ -64,15 +64,19 @@ def _few_stuck(values: np.ndarray) -> bool:
     return bool((np.fmin.reduce(values, axis=1) == np.fmax.reduce(values, axis=1)).sum() < 3)
 
 
-def field_findings(cube: Cube) -> list[str]:
-    blocks = np.stack(
-        [calibrated(cube, ALL, *where)[cube.bands] for where in _blocks(cube)], axis=1
-    )
+def bad_bands(cube: Cube) -> np.ndarray:
+    """The stored bands that are dead or noisy. A blank field has none."""
+    dead, noisy = _dead_and_noisy(_sampled_blocks(cube))
+    return cube.bands[(dead | noisy) & ~dead.all()]
+
+
+def _sampled_blocks(cube: Cube) -> np.ndarray:
+    return np.stack([calibrated(cube, ALL, *where)[cube.bands] for where in _blocks(cube)], axis=1)
+
+
+def _dead_and_noisy(blocks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     pixels = blocks.reshape(len(blocks), -1)
     dead = ~(np.fmin.reduce(pixels, axis=1) < np.fmax.reduce(pixels, axis=1))
-    findings = ["saturated"] * (saturated_share(cube) > SATURATED_SHARE)
-    if dead.all():
-        return [*findings, "blank"]
     live = pixels[~dead]
     live = live[:, np.isfinite(live).all(axis=0)]
     noisy = np.zeros_like(dead)
@@ -80,6 +84,15 @@ def field_findings(cube: Cube) -> list[str]:
         level = np.abs(np.median(live[:, ::8], axis=1)) + 1e-12
         noise = PixelStatistics([live.T[::2] / level], np.zeros((1, len(live)))).noise
         noisy[~dead] = noise > max(NOISY_RATIO * np.median(noise), NOISY_SHARE)
+    return dead, noisy
+
+
+def field_findings(cube: Cube) -> list[str]:
+    blocks = _sampled_blocks(cube)
+    dead, noisy = _dead_and_noisy(blocks)
+    findings = ["saturated"] * (saturated_share(cube) > SATURATED_SHARE)
+    if dead.all():
+        return [*findings, "blank"]
     names = np.array(
         [
             f"{b + 1}" if cube.wavelengths is None else f"{cube.wavelengths[b]:.0f} nm"

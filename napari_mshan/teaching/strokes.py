@@ -31,6 +31,10 @@ def colour_of(label: int) -> tuple[int, int, int]:
     return COLOURS[(label - 1) % len(COLOURS)]
 
 
+def hex_colour_of(label: int) -> str:
+    return "#" + bytes(colour_of(label)).hex()
+
+
 class Source(BaseModel, frozen=True):
     """How to open a painted slide again."""
 

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from napari_mshan.evaluation.confounds import SHORTCUT, batch_warning, illumination, lamp_warning
+from napari_mshan.evaluation.confounds import SHORTCUT, batch_warning, lamp_warning
 from napari_mshan.evaluation.discrimination import model_cautions, pairs_of
+from napari_mshan.evaluation.illumination import illumination
 from napari_mshan.evaluation.predictions import Predictions
 from napari_mshan.io.cube import Modality
 from napari_mshan.models.preprocessor import Preprocessor

@@ -10,11 +10,11 @@ import numpy as np
 from scipy import ndimage
 
 from napari_mshan.io.bag import BagTiles
+from napari_mshan.io.calibration import calibrated, quantity
 from napari_mshan.io.cube import Cube
 from napari_mshan.io.outlines import Outlines
 from napari_mshan.io.slide import Slide
 from napari_mshan.io.tiles import ScanTiles
-from napari_mshan.spectra.calibration import calibrated, quantity
 from napari_mshan.spectra.mirroring import mirror_sources
 
 MARGIN = 3

@@ -15,12 +15,12 @@ from napari_mshan.diagnosis.mask import peak_area
 from napari_mshan.diagnosis.pipeline import score
 from napari_mshan.diagnosis.reading import Reading, read_slide
 from napari_mshan.diagnosis.result import Result
+from napari_mshan.io.calibration import ALL, calibrated
 from napari_mshan.io.cube import PICTURE_BANDS, Cube, Modality
 from napari_mshan.io.slide import Slide
 from napari_mshan.models.devices import Budget
 from napari_mshan.models.model import Model
 from napari_mshan.progress import Progress, silent, with_progress
-from napari_mshan.spectra.calibration import ALL, calibrated
 from napari_mshan.spectra.domain import SlideStatistics
 from napari_mshan.spectra.operating_range import severity
 

@@ -105,8 +105,8 @@ def cross_validation(context: RunContext, folds: list[np.ndarray]) -> TrainingOu
         if (path := context.run.work / f"{name}.safetensors").exists():
             models.append(finalised(context, load_model(path), others).with_card(**measured))
     method = (
-        f"{len(folds)} folds by patient, each with its own basis and domain check, and calibrated "
-        "on the other folds' predictions. The final model is calibrated on all of them"
+        f"Each of the {len(folds)} folds had its own basis and domain check, and was calibrated "
+        "on the other folds' predictions. The final model was calibrated on all of them"
     )
     return TrainingOutcome(
         model,

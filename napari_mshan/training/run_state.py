@@ -18,7 +18,7 @@ from napari_mshan.io.writing import write_whole
 from napari_mshan.messages import listed
 from napari_mshan.models.model import Model, load_model
 from napari_mshan.models.shape import EncoderCard
-from napari_mshan.runs import FORMAT_VERSION, Run
+from napari_mshan.runs import FORMAT_VERSION, Run, cohort_copy, cohort_origin
 from napari_mshan.settings.recipes import Options
 from napari_mshan.settings.resolution import Settings, resolve
 from napari_mshan.training.validated_cohort import ValidatedCohort
@@ -119,7 +119,7 @@ def begin(
     else:
         record = {
             "format_version": FORMAT_VERSION,
-            "cohort": str(cohort.table.path),
+            **cohort_origin(cohort.table),
             "settings": settings.flat(),
             "versions": {"python": platform.python_version()}
             | {name: version(name) for name in PACKAGES},
@@ -128,6 +128,8 @@ def begin(
             "slides": inputs,
         }
         write_whole(run.record, json.dumps(record, indent=1))
+    if (copy := cohort_copy(cohort.table)) and not run.cohort.exists():
+        write_whole(run.cohort, copy)
     splits = cohort.splits.tolist()
     for number, held in enumerate(folds if settings.cohort.folds else [], 1):
         for index in held:

@@ -1,11 +1,11 @@
-"""Several runs on the same splits and seed: architectures, ablations, or fewer bands."""
+"""Several runs on the same splits and seeds: architectures, ablations, or fewer bands."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from napari_mshan.errors import InputError
-from napari_mshan.io.slide import StrPath
+from napari_mshan.io.cohort import CohortSource
 from napari_mshan.progress import Progress, silent
 from napari_mshan.runs import Run
 from napari_mshan.settings.recipes import VARIANTS, Options
@@ -36,7 +36,7 @@ def named_variants(names: Sequence[str]) -> dict[str, Options]:
 
 
 def sweep(
-    cohort: StrPath,
+    cohort: CohortSource,
     out: Path,
     variants: Mapping[str, Options],
     *,

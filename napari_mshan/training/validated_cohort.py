@@ -8,13 +8,14 @@ from functools import cached_property
 import numpy as np
 
 from napari_mshan.errors import InputError
-from napari_mshan.io.cohort import Cohort, Row, lines, read_cohort
+from napari_mshan.evaluation.confounds import batch_warning
+from napari_mshan.io.cohort import Cohort, CohortSource, Row, lines, read_cohort
 from napari_mshan.io.cube import Modality, spread
 from napari_mshan.io.inputs import Inputs, row_inputs, values_key
 from napari_mshan.io.labels import order_classes
 from napari_mshan.io.outline_files import cohort_outlines
 from napari_mshan.io.outlines import Outlines
-from napari_mshan.io.slide import Slide, StrPath
+from napari_mshan.io.slide import Slide
 from napari_mshan.progress import Progress, silent, with_progress
 from napari_mshan.settings.resolution import Settings
 from napari_mshan.spectra.acquisition import Acquisition, common_acquisition
@@ -97,6 +98,11 @@ class ValidatedCohort:
         fold_of = dict(zip(own, parts.tolist(), strict=True))
         return np.array([fold_of[source] for source in self.sources[indices].tolist()], int)
 
+    @property
+    def warnings(self) -> list[str]:
+        """What is known to be wrong before any training."""
+        return [*self.separation.warnings, *batch_warning(self.rows)]
+
     def summary(self, *, splits: bool = True) -> list[str]:
         everything, bands = np.arange(len(self.rows)), self.acquisition.bands
         span = "" if bands.wavelengths is None else f", {bands.axis[0]:.0f}–{bands.axis[-1]:.0f} nm"
@@ -122,7 +128,9 @@ class ValidatedCohort:
         ]
 
 
-def prepare(table: StrPath, settings: Settings, progress: Progress = silent) -> ValidatedCohort:
+def prepare(
+    table: CohortSource, settings: Settings, progress: Progress = silent
+) -> ValidatedCohort:
     """Open and check every slide, and raise one error that lists every problem."""
     cohort = read_cohort(table)
     opened, problems = cohort.open_all(settings.cohort.pixel_size, progress)
@@ -144,7 +152,7 @@ def prepare(table: StrPath, settings: Settings, progress: Progress = silent) -> 
     problems += unusable * bool(classes)
     separation = separate(opened, bool(settings.cohort.folds), progress)
     problems += [problem for problem in separation.problems if problem not in problems]
-    splits = _splits(cohort.rows, settings.training.seed, separation)
+    splits = _splits(cohort.rows, settings.cohort.split_seed, separation)
     if scarce := _scarcity(cohort.rows, splits, classes, settings.cohort.folds, separation.groups):
         problems += scarce + separation.warnings
     # Training slides come first: the first slide sets the bands and the darkness floor.
@@ -175,7 +183,7 @@ def prepare(table: StrPath, settings: Settings, progress: Progress = silent) -> 
         classes,
         acquisition,
         splits,
-        settings.training.seed,
+        settings.cohort.split_seed,
         separation,
         outlined,
         np.array(sources),

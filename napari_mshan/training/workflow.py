@@ -4,15 +4,16 @@ import shutil
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from os import PathLike, fspath
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from napari_mshan.diagnosis.pipeline import score
+from napari_mshan.errors import as_path
 from napari_mshan.evaluation.evaluator import Evaluator
 from napari_mshan.evaluation.predictions import Predictions
 from napari_mshan.evaluation.report import report_files, write_report
+from napari_mshan.io.cohort import CohortSource
 from napari_mshan.io.cube import Modality
 from napari_mshan.io.outputs import check_outputs, write_outputs
 from napari_mshan.io.slide import StrPath
@@ -30,10 +31,12 @@ from napari_mshan.training.cache import bytes_needed
 from napari_mshan.training.cautions import model_warnings
 from napari_mshan.training.cohort_features import CohortFeatures
 from napari_mshan.training.context import RunContext
+from napari_mshan.training.methods import training_methods
 from napari_mshan.training.processes import launch
 from napari_mshan.training.protocols import TrainingOutcome, cross_validation, one_split, plan_folds
 from napari_mshan.training.stacking import compare_branches
 from napari_mshan.training.validated_cohort import ValidatedCohort, prepare
+from napari_mshan.user_cache import cache_folder
 
 SPARE_BYTES = 50_000_000
 """For checkpoints, the model and the report."""
@@ -41,7 +44,7 @@ TIMED_SLIDES = 6
 
 
 def train(
-    cohort: StrPath,
+    cohort: CohortSource,
     out: StrPath,
     *,
     resume: bool = False,
@@ -57,7 +60,7 @@ def train(
 
 
 def run_training(
-    table: StrPath,
+    table: CohortSource,
     out: StrPath,
     options: dict[str, Any],
     *,
@@ -71,10 +74,10 @@ def run_training(
 
     Without `inherit`, a run resumes only if `options` alone give its settings.
     """
-    run, fabric = Run(Path(out).expanduser()), launch(device)
+    run, fabric = Run(as_path(out, "the path of a new run folder")), launch(device)
     first = fabric.is_global_zero
     progress = progress if first else silent
-    options = {k: fspath(v) if isinstance(v, PathLike) else v for k, v in options.items()}
+    options = {name: _plain(name, value) for name, value in options.items()}
     base, parent = run_state.starting_point(run, options, resume, inherit)
     settings = resolve(options, base=base)
     cohort = prepare(table, settings, progress)
@@ -103,6 +106,7 @@ def run_training(
             announce(
                 cohort.summary(splits=not settings.cohort.folds)
                 + _kept(settings, options) * resumed
+                + [f"Warning: {warning}" for warning in cohort.warnings]
             )
         fabric.barrier()
         if not finished:
@@ -117,6 +121,20 @@ def run_training(
         if first:
             _remove_work(run)
     return run
+
+
+def _plain(name: str, value: Any) -> Any:
+    """A setting as a run's record holds it."""
+    if isinstance(value, Model):
+        path = cache_folder() / "models" / value.checksum / f"{value.name}.safetensors"
+        if not path.exists():
+            value.save(path)
+        return str(path)
+    if name == "bands" and np.ndim(value) == 1:
+        return ",".join(map(str, value))
+    if isinstance(value, np.generic):
+        return value.item()
+    return fspath(value) if isinstance(value, PathLike) else value
 
 
 def _kept(settings: Settings, options: dict[str, Any]) -> list[str]:
@@ -224,8 +242,10 @@ def _finish(context: RunContext, outcome: TrainingOutcome) -> None:
         predictions,
         model,
         evaluator,
+        cohort.table,
         simulated=any(slide.simulated for slide in cohort.slides),
         warnings=cohort.separation.warnings,
         facts=[*cohort.summary(splits=not folded), outcome.method],
         branches=compare_branches(context, splits),
+        methods=training_methods(context, outcome, model),
     )

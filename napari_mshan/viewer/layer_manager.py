@@ -7,7 +7,7 @@ next one fills them in place, which is faster than adding layers and keeps their
 import gc
 import re
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from napari.layers import Image, Layer
@@ -15,6 +15,7 @@ from psygnal import Signal
 
 from napari_mshan.io.slide import Slide
 from napari_mshan.spectra.display import Display
+from napari_mshan.teaching.strokes import hex_colour_of
 from napari_mshan.viewer import layers
 from napari_mshan.viewer.layers import LayerData
 
@@ -104,7 +105,11 @@ class LayerManager:
 
     def draw_on(self, display: Display, role: str) -> Layer:
         """Make a drawing layer the active one, ready for the mouse."""
-        layer = next(iter(self.layers(role)), None) or self.add(layers.drawing_layer(display, role))
+        if not (existing := self.layers(role)):
+            existing = [self.add(layers.drawing_layer(display, role))]
+            existing[0].events.data.connect(self._next_colour)
+        layer = existing[0]
+        self._next_colour()
         self.viewer.layers.selection.active = layer
         layer.mode = "add" if role == layers.POINTS else "add_polygon_lasso"
         return layer
@@ -158,6 +163,16 @@ class LayerManager:
         self._rescale(pixel_size)
         self.viewer.canvas.overlays.scale_bar.visible = bool(pixel_size)
         self.viewer.reset_view(margin=MARGIN)
+
+    def _next_colour(self, event: Any = None) -> None:
+        """Each new point or region has a colour of its own, which its spectrum shares."""
+        if event is None or event.action == "added":
+            drawn = self.layers(layers.POINTS, layers.SHAPES)
+            colour = hex_colour_of(1 + sum(len(layer.data) for layer in drawn))
+            for layer in drawn:
+                part = "face" if layer.metadata["role"] == layers.POINTS else "edge"
+                with layer.block_update_properties():  # or the selected ones would change too
+                    setattr(layer, f"current_{part}_color", colour)
 
     def _on_visible(self) -> None:
         self.visibility_changed.emit()

@@ -11,7 +11,7 @@ from napari_mshan.io.slide import Slide
 from napari_mshan.review.overview import EVIDENCE_COLOURS, EVIDENCE_LIMITS, UNASSESSED_COLOURS
 from napari_mshan.spectra.display import Display, contrast_limits
 from napari_mshan.spectra.lazy_image import LazyImage
-from napari_mshan.teaching.strokes import colour_of
+from napari_mshan.teaching.strokes import colour_of, hex_colour_of
 from napari_mshan.viewer.pyramid import pyramid
 
 LayerData = tuple[Any, dict[str, Any], str]
@@ -21,6 +21,7 @@ EVIDENCE, ATTENTION, DISAGREEMENT, OUTLINES = "Evidence", "Attention", "Disagree
 POINTS, SHAPES, REGIONS = "Pinned points", "Region", "Sign-off regions"
 UNASSESSED = "Unassessed"
 REGION_INK = "#0038d8"
+PROTOTYPES = "Prototypes"
 STROKES, CLASSES, UNSURE = "Strokes", "Classes", "Unsure"
 PICTURES, OVERLAYS = (COLOUR, BANDS, DERIVED), (EVIDENCE, ATTENTION, DISAGREEMENT)
 STYLES = {
@@ -95,9 +96,27 @@ def _names_layer(display: Display) -> LayerData:
     return np.array([field.origin for field in fields]) - 0.5, options, "points"
 
 
-def picture_layer(display: Display, name: str, picture: np.ndarray) -> LayerData:
+def picture_layer(display: Display, name: str, picture: np.ndarray, **options: Any) -> LayerData:
     limits = contrast_limits(picture[::4, ::4])
-    return picture, placed(display, DERIVED, name=name, contrast_limits=limits), "image"
+    return picture, placed(display, DERIVED, name=name, contrast_limits=limits, **options), "image"
+
+
+def abundance_layer(display: Display, name: str, picture: np.ndarray, colour: str) -> LayerData:
+    """Several add up, as channels of fluorescence do."""
+    colormap = {"colors": ["black", colour], "name": f"mshan {colour}"}
+    return picture_layer(display, name, picture, colormap=colormap, blending="additive")
+
+
+def prototype_layer(display: Display, boxes: np.ndarray, numbers: np.ndarray) -> LayerData:
+    """Each tile's box, as top, left, height and width, in its prototype's colour."""
+    zoom = picture_zoom(display.slide)
+    labels = np.zeros([-(-side // zoom) for side in display.slide.shape], np.uint8)
+    edges = np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]]) // zoom
+    for (top, left, bottom, right), number in zip(
+        edges.tolist(), numbers.clip(0, 255), strict=True
+    ):
+        labels[top : max(bottom, top + 1), left : max(right, left + 1)] = number
+    return labels_layer(display, PROTOTYPES, labels)
 
 
 def overlay_layer(display: Display, role: str, image: LazyImage) -> LayerData:
@@ -129,13 +148,13 @@ def outline_layer(display: Display, rings: Iterable[np.ndarray]) -> LayerData:
 
 def drawing_layer(display: Display, role: str) -> LayerData:
     if role == POINTS:
-        return None, placed(display, role, ndim=2, size=8, face_color="cyan"), "points"
+        return None, placed(display, role, ndim=2, size=8, face_color=hex_colour_of(1)), "points"
     options = placed(
         display,
         role,
         ndim=2,
         face_color="transparent",
-        edge_color="cyan",
+        edge_color=hex_colour_of(1),
         edge_width=_line(display),
     )
     if role == REGIONS:
@@ -146,7 +165,7 @@ def drawing_layer(display: Display, role: str) -> LayerData:
 
 
 def labels_layer(display: Display, role: str, labels: np.ndarray) -> LayerData:
-    """Strokes or classes, in the classes' colours."""
+    """Strokes, classes or prototypes, in the classes' colours."""
     colours = {label: (*np.divide(colour_of(label), 255), 1) for label in range(1, 256)}
     colormap: dict[Any, Any] = {None: "transparent", 0: "transparent", **colours}
     options = _reduced(display, role, colormap=colormap, opacity=1 if role == STROKES else 0.4)

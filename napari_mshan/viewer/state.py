@@ -173,7 +173,9 @@ class ViewerState:
         if result and (self.hidden or not self._is_current(result.slide)):
             return
         self.hotspots.clear()
-        self.layer_manager.release(self.layer_manager.layers(layers.UNASSESSED, *layers.OVERLAYS))
+        self.layer_manager.release(
+            self.layer_manager.layers(layers.UNASSESSED, layers.PROTOTYPES, *layers.OVERLAYS)
+        )
         self.result = result
         if result and not self._hides:
             self.seen.add(result.slide.fingerprint)

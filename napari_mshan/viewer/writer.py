@@ -16,7 +16,7 @@ from napari_mshan.review.outlines import REGION_COLOUR, hotspot_collection
 from napari_mshan.spectra.lazy_image import every
 from napari_mshan.viewer import layers
 
-REDUCED = (layers.STROKES, layers.CLASSES, layers.UNSURE)
+REDUCED = (layers.STROKES, layers.CLASSES, layers.UNSURE, layers.PROTOTYPES)
 
 
 def write_picture(path: str, data: Any, options: dict[str, Any]) -> list[str]:

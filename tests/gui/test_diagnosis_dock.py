@@ -46,6 +46,12 @@ def test_run_puts_the_overlay_on_the_right_pixels(qtbot, viewer, dock, tumour):
         assert bands.data[tuple(place)] == pytest.approx(field.data[9, 3, 4] / 10000)
 
     dock.tabs.setCurrentIndex(1)
+    dock.explanation.prototypes.click()
+    qtbot.waitUntil(lambda: not dock.explanation.runner.busy, timeout=PATIENCE)
+    tiles = expected.to_frame("tiles")
+    assert list(viewer.layers["Prototypes"].data[tiles["y"], tiles["x"]]) == list(
+        tiles["prototype"]
+    )
     ranking, top = dock.explanation.ranking, expected.slide.fields[expected.ranking[0]]
     assert ranking.item(0).text().startswith(top.name)
     qtbot.mouseClick(

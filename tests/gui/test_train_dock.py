@@ -30,6 +30,10 @@ def test_train_stop_resume_and_diagnose_as_the_command_line_does(
     qtbot, training, dock, split_cohort, tumour, tmp_path
 ):
     assert "48 simulated slides" in training.summary.text()
+    assert (training.check_panel.table.rowCount(), training.check_panel.plot.isVisible()) == (
+        48,
+        True,
+    )
     training.form.fields["epochs"].value = "20"
     training.form.fields["seed"].value = 3
     training.form.fields["encoder"].native.setEditText("spectral")

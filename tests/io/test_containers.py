@@ -16,10 +16,10 @@ from hypothesis import strategies as st
 from napari_mshan import InputError, diagnose, open_cube, open_slide
 from napari_mshan.gui.reader import get_reader
 from napari_mshan.io import headerless
+from napari_mshan.io.calibration import calibrated
 from napari_mshan.io.cohort import read_cohort
 from napari_mshan.io.discovery import find_slides
 from napari_mshan.progress import silent
-from napari_mshan.spectra.calibration import calibrated
 from tests.lab_files import CUBES, gdal_tiff, hdf5, ome_zarr, save_png
 from tests.making import invoke, write_cube, write_rows
 from tests.painted import NM, tissue

@@ -9,8 +9,8 @@ from PIL import Image
 from scipy.io import savemat
 
 from napari_mshan import InputError, diagnose, open_cube, open_slide
+from napari_mshan.io.calibration import calibrated
 from napari_mshan.io.formats import is_ours
-from napari_mshan.spectra.calibration import calibrated
 from napari_mshan.spectra.display import Display
 from tests.making import write_cube
 

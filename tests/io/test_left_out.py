@@ -8,10 +8,10 @@ import tifffile
 from PIL import Image
 
 from napari_mshan import InputError, diagnose, open_cube, open_slide
+from napari_mshan.io.calibration import calibrated
 from napari_mshan.io.cohort import read_cohort
 from napari_mshan.io.folders import find_fields
 from napari_mshan.io.read_options import ReadOptions
-from napari_mshan.spectra.calibration import calibrated
 from tests.making import invoke, write_cube
 from tests.scans import stained_tile
 

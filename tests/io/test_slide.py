@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from napari_mshan import InputError, open_slide
+from napari_mshan.io.calibration import calibrated, quantity
 from napari_mshan.io.roles import role_of
-from napari_mshan.spectra.calibration import calibrated, quantity
 from tests.making import write_cube
 
 NM = np.linspace(450, 700, 6)

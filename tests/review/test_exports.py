@@ -13,8 +13,8 @@ from napari_mshan import diagnose, open_slide
 from napari_mshan.cli.app import app
 from napari_mshan.diagnosis.hotspots import find_hotspots
 from napari_mshan.diagnosis.maps import FieldMaps, Grid
+from napari_mshan.evaluation.fonts import printable
 from napari_mshan.review.exports import export_slide
-from napari_mshan.review.fonts import printable
 from napari_mshan.review.store import SignOff
 from napari_mshan.review.tables import export_cohort
 from napari_mshan.spectra.display import mosaic

@@ -74,7 +74,9 @@ def test_a_probable_copy_leaves_the_metrics_or_stays_with_its_original(
     table = write_rows(tmp_path / "u.csv", [row[:3] for row in rows])
     for seed in range(4):
         with pytest.raises(KeyboardInterrupt):
-            train(table, tmp_path / f"{seed}", folds=5, seed=seed, progress=stop_after_splitting)
+            train(
+                table, tmp_path / f"{seed}", folds=5, split_seed=seed, progress=stop_after_splitting
+            )
         splits = read_table(tmp_path / f"{seed}/splits.csv")
         assert splits[20]["split"] == splits[1]["split"]
 

@@ -7,7 +7,7 @@ from napari.layers import Layer
 from npe2 import PluginManager
 
 from napari_mshan import diagnose, open_slide
-from napari_mshan.spectra.calibration import calibrated
+from napari_mshan.io.calibration import calibrated
 from napari_mshan.viewer import layers
 from napari_mshan.viewer.diagnosing import explain
 

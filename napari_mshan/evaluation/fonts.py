@@ -3,7 +3,9 @@
 from functools import cache
 
 from matplotlib import font_manager
+from matplotlib.figure import Figure
 from matplotlib.ft2font import FT2Font
+from matplotlib.text import Text
 
 BASE = "DejaVu Sans"
 
@@ -16,6 +18,13 @@ def printable(text: str) -> tuple[str, list[str]]:
     family_of = {letter: _family_for(letter) for letter in dict.fromkeys(text)}
     shown = "".join(letter if family_of[letter] else f"[U+{ord(letter):04X}]" for letter in text)
     return shown, list(dict.fromkeys([BASE, *filter(None, family_of.values())]))
+
+
+def set_fonts(figure: Figure) -> None:
+    """Make all of a figure's text printable, and none of it mathematics."""
+    for text in figure.findobj(Text):
+        shown, families = printable(text.get_text())
+        text.set(text=shown, fontfamily=families, parse_math=False)
 
 
 def width(text: str) -> float:
