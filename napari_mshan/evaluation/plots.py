@@ -116,6 +116,8 @@ def scatter(
         ncols=1 + len(colours) // 8,
         markerscale=(12 / size) ** 0.5,
         frameon=True,
+        facecolor="none",
+        edgecolor="grey",
     )
 
 

@@ -90,6 +90,7 @@ class Banner(Dock):
         window.setCorner(Qt.Corner.TopRightCorner, area.RightDockWidgetArea)
         window.installEventFilter(self)
         self._resize(window.height())
+        later(self, self._fit)
 
     def _fit(self) -> None:
         if self.parent():

@@ -54,7 +54,7 @@ class DerivedPanel(Panel):
         unmixing = row(self.unmix, self.source)
         unmixing.layout().setStretch(0, 0)
         self.lay_out(
-            row("RGB", *self.rgb),
+            row(button("Colour", self.recolour, "Show these as red, green and blue"), *self.rgb),
             ratios,
             row(self.add_angle, self.add_components, self.add_mnf, self.count),
             unmixing,

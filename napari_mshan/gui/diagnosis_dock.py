@@ -103,7 +103,7 @@ class DiagnosisDock(Dock):
         details = column(
             self.show_invalid, self.explanation, self.slide_panel, row("Device", self.device)
         )
-        details.layout().addStretch()
+        details.layout().addStretch(1)
         return scrolling(details)
 
     def _connect(self) -> None:

@@ -63,7 +63,7 @@ class SpectraDock(Dock):
         self.keep = button("Keep for other slides", self._keep, "Pin the spectra in view")
         self.forget = button("Forget those", self._forget)
         self.controls = column(
-            row("Show", self.scale, "Leave out", self.excluded),
+            row(self.scale, "Leave out", self.excluded),
             self.scope_row,
             row(self.pin, self.draw, button("Export", self._export)),
             row(self.keep, self.forget),
