@@ -41,7 +41,10 @@ class RegionSpectrum(NamedTuple):
         """Interpolated to other bands, and NaN beyond its own."""
         if np.array_equal(axis, self.axis):
             return self.measured
-        move = partial(np.interp, axis, self.axis, left=np.nan, right=np.nan)
+
+        def move(values: np.ndarray) -> np.ndarray:
+            return np.interp(axis, self.axis, values, left=np.nan, right=np.nan)
+
         mean, sd, pixels, sample = self.measured
         return Measurement(move(mean), move(sd), pixels, np.array(list(map(move, sample))))
 
