@@ -1,7 +1,7 @@
 """The contract of an aggregator: from a masked bag to slide logits, tile logits and attention."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import torch
@@ -57,6 +57,10 @@ class Phase(NamedTuple):
     """Whether BatchNorm may use the batch's statistics. Top-scoring tiles would skew them."""
     uses_probe: bool = False
     """Whether its pseudo-labels start from the linear probe's tile scores."""
+    trained: nn.Module | None = None
+    """The only part of the network that it trains, if not all."""
+    prepare: Callable[[Iterable[tuple[Tensor, Tensor]]], None] | None = None
+    """Called before its first epoch, with each training slide's bag and mask."""
 
 
 class Aggregator(nn.Module, ABC):

@@ -71,6 +71,14 @@ class TransformerSettings(AggregatorSettings):
     heads: int = constant(4, "Of self-attention.")
 
 
+class AttentionSettings(AggregatorSettings):
+    gated: bool = setting(False, "Gate the attention that pools tiles.", inherited=True)
+
+
+class RegionalSettings(TransformerSettings, AttentionSettings):
+    pass
+
+
 class MSHANSettings(TransformerSettings, _Embedding):
     prototypes: int = setting(8, "Learnt prototypes; 0 for none.", inherited=True, ge=0, le=256)
     auxiliary_head: bool = setting(True, "A second classifier, fused by a gate.", inherited=True)

@@ -33,11 +33,15 @@ AGGREGATORS = {
     "mshan-paper": _builtin("mshan:MSHAN", settings.MSHANSettings),
     "dsagl": _builtin("dsagl_residual:ResidualDSAGL", settings.ResidualDSAGLSettings),
     "dsagl-paper": _builtin("dsagl:DSAGL", settings.DSAGLSettings),
-    "abmil": _builtin("baselines.abmil:ABMIL", settings.AggregatorSettings),
+    "abmil": _builtin("baselines.abmil:ABMIL", settings.AttentionSettings),
     "clam": _builtin("baselines.clam:CLAM", settings.AggregatorSettings),
     "dsmil": _builtin("baselines.dsmil:DSMIL", settings.AggregatorSettings),
     "transmil": _builtin("baselines.transmil:TransMIL", settings.TransformerSettings),
     "maxpool": _builtin("baselines.maxpool:MaxPool", settings.AggregatorSettings),
+    "minet": _builtin("baselines.minet:MINet", settings.AggregatorSettings),
+    "rnnmil": _builtin("baselines.rnnmil:RNNMIL", settings.AggregatorSettings),
+    "ibmil": _builtin("baselines.ibmil:IBMIL", settings.AttentionSettings),
+    "rrtmil": _builtin("baselines.rrtmil:RRTMIL", settings.RegionalSettings),
 }
 FROZEN_AGGREGATORS = {"mshan": _builtin("mshan_pooled:PooledMSHAN", settings.WindowedMSHANSettings)}
 """Those that differ over a frozen encoder, whose tiles have no cells to slide windows over."""

@@ -1,8 +1,9 @@
 """The one training loop. It runs a network's phases and names no architecture."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -59,8 +60,9 @@ class Trainer:
         self.fabric = fabric
         self.checkpoint = checkpoint
         self.settings = settings = schedule.settings
-        self.schedule, self.halvings = schedule, 0
         self.phases = network.aggregator.phases() + [OUTLINE_PHASE] * data.has_masks
+        self.schedule = replace(schedule, last_phase=max(phase.span[0] for phase in self.phases))
+        self.halvings = 0
         optimisers: list[torch.optim.Optimizer] = [
             torch.optim.AdamW(self._trained(phase), weight_decay=settings.weight_decay, fused=True)
             for phase in self.phases
@@ -105,7 +107,8 @@ class Trainer:
 
     def _trained(self, phase: Phase) -> list[tuple[str, torch.nn.Parameter]]:
         frozen = set(phase.frozen.parameters()) if phase.frozen else set()
-        return [pair for pair in self.network.named_parameters() if pair[1] not in frozen]
+        trained = set((phase.trained or self.network).parameters()) - frozen
+        return [pair for pair in self.network.named_parameters() if pair[1] in trained]
 
     def _epoch(self, number: int) -> float:
         """Run the phases that are due, and return the first one's loss."""
@@ -120,10 +123,20 @@ class Trainer:
             ]
             scorer = next((phase for phase, _ in due if phase.pseudo_labels), due[0][0])
             for phase, optimiser in due:
+                if phase.prepare and (number - 1) / self.schedule.epochs < phase.span[0]:
+                    with torch.no_grad():
+                        phase.prepare(self._training_bags(rng))
                 if phase is scorer:
                     self._relabel(phase, number)
                 losses.append(self._phase(phase, optimiser, number, rng))
         return losses[0]
+
+    def _training_bags(
+        self, rng: np.random.Generator
+    ) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        for bag in self.data.tiles.sample_bags(self.data.bag_size, rng):
+            batch = self.data.batch([bag], draw_uniforms(1, len(bag), rng), progress=0)
+            yield self.network.eval().bags(batch)
 
     def _relabel(self, phase: Phase, epoch: int) -> None:
         tiles, progress = self.data.tiles, epoch / self.schedule.epochs

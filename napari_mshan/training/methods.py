@@ -10,7 +10,14 @@ from napari_mshan.settings.resolution import resolve
 from napari_mshan.training.context import RunContext
 from napari_mshan.training.protocols import TrainingOutcome
 
-NAMES = {"mshan": "MS-HAN", "transmil": "TransMIL", "maxpool": "max pooling"}
+NAMES = {
+    "mshan": "MS-HAN",
+    "transmil": "TransMIL",
+    "maxpool": "max pooling",
+    "minet": "MI-Net",
+    "rnnmil": "RNN-MIL",
+    "rrtmil": "R²T-MIL",
+}
 STATED = ("folds", "seed", "split_seed", "encoder", "epochs", "start_from", "normal", "positive")
 """The settings that have a sentence of their own."""
 

@@ -44,6 +44,8 @@ class Schedule:
     pixels: float = 0
     """For an encoder of whole fields: those in one epoch of all the fits, or 0 for no limit."""
     frozen: bool = False
+    last_phase: float = 0
+    """The share of training at which the last phase begins. No earlier epoch is kept."""
 
     @property
     def epochs(self) -> int:
@@ -83,7 +85,8 @@ class Schedule:
         cosine = self.settings.schedule == "cosine"
         # Tile scores that start from slide labels converge later still.
         settled = self.epochs * (0.25 if self.probe_labels else 0.85 if self.work else 0.5)
-        first = min(int(settled) if cosine else 0, len(history) - 1)
+        first = max(int(settled) if cosine else 0, math.ceil(self.epochs * self.last_phase))
+        first = min(first, len(history) - 1)
         if self.settings.monitor == "accuracy":
             return first + int(np.nan_to_num([e.val_accuracy for e in history[first:]]).argmax())
         losses = np.nan_to_num([epoch.val_loss for epoch in history[first:]], nan=np.inf)

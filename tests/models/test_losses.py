@@ -46,11 +46,17 @@ def test_mshan_s_three_part_loss():
     ) == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("arch", ["abmil", "dsmil", "transmil", "maxpool"])
+@pytest.mark.parametrize("arch", ["abmil", "transmil", "maxpool", "minet", "rrtmil"])
 def test_plain_baselines_use_cross_entropy(arch):
     assert float(paper(arch).aggregator.loss(Output(THREE_TO_ONE, {}), BATCH)) == pytest.approx(
         -math.log(0.75)
     )
+
+
+def test_dsmil_s_streams_each_have_a_loss():
+    streams = {"instance": THREE_TO_ONE, "bag": torch.zeros(1, 2)}
+    loss = paper("dsmil").aggregator.loss(Output(THREE_TO_ONE / 2, streams), BATCH)
+    assert float(loss) == pytest.approx(-math.log(0.75 * 0.5) / 2)
 
 
 def test_clam_s_instance_loss_takes_the_extremes_and_no_padding():

@@ -42,7 +42,7 @@ def test_padding_and_order_change_nothing(case, classes):
     torch.testing.assert_close(
         net.slide_logits(Instances(values, mask)), alone, atol=1e-4, rtol=1e-4
     )
-    if "transmil" not in case:
+    if "transmil" not in case and "rrtmil" not in case:
         torch.testing.assert_close(
             net.slide_logits(Instances.padded(parts[::-1])), alone, atol=1e-4, rtol=1e-4
         )

@@ -7,6 +7,7 @@ import pytest
 
 from napari_mshan import InputError, diagnose, load_model, open_slide, train
 from napari_mshan.review.serialisation import pack, unpack
+from napari_mshan.settings.registry import architectures
 from tests.bags import SPAN, grid, simulated_features, write_bag
 from tests.making import invoke, pdf_text, rows_of, write_rows
 
@@ -27,7 +28,7 @@ def test_a_nest_is_found_and_drawn_where_it_lies(bag_run, tmp_path):
     assert diagnose(normal, bag_run).call == "normal"
 
 
-@pytest.mark.parametrize("arch", ["dsagl", "abmil", "clam", "dsmil", "transmil", "maxpool"])
+@pytest.mark.parametrize("arch", architectures()[1:])
 def test_every_aggregator_learns_from_bags(bag_cohort, tmp_path, arch):
     metrics = train(bag_cohort, tmp_path, arch=arch, folds=2).read_metrics()
     assert metrics["figures"]["auc"]["value"] > 0.9

@@ -1,1 +1,1 @@
-"""Five published aggregators to compare with."""
+"""Published aggregators to compare with."""

@@ -1,35 +1,43 @@
 """ABMIL (Ilse, Tomczak and Welling, 2018): a mean of the embeddings, weighted by attention."""
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 
 from napari_mshan.models.aggregator import Aggregator, Features, Output
-from napari_mshan.settings.components import AggregatorSettings
-
-SATURATION = 8.0
-"""Attention starts as a tile's logit, which the tanh limits to this."""
+from napari_mshan.models.baselines.initialisation import LIMIT, carry, read_out
+from napari_mshan.settings.components import AttentionSettings
 
 
 class ABMIL(Aggregator):
-    def __init__(self, settings: AggregatorSettings, features: Features, classes: int) -> None:
+    def __init__(self, settings: AttentionSettings, features: Features, classes: int) -> None:
         super().__init__(settings, features, classes)
         width = features.width
         self.score = nn.Sequential(
             nn.Linear(width, width // 2), nn.Tanh(), nn.Linear(width // 2, 1)
         )
         self.head = nn.Linear(width, classes)
+        self.gate = nn.Linear(width, width // 2) if settings.gated else None
 
     def attention_scores(self, embeddings: Tensor) -> Tensor:
-        return self.score(embeddings)[..., 0]
+        hidden, activation, score = self.score
+        content = activation(hidden(embeddings))
+        return score(content * self.gate(embeddings).sigmoid() if self.gate else content)[..., 0]
+
+    def pooled(self, bags: Tensor, mask: Tensor) -> Tensor:
+        """The bags' embeddings, (B, D)."""
+        weights = self.attention_scores(bags).masked_fill(~mask, -torch.inf).softmax(1)
+        return (weights[..., None] * bags).sum(1)
 
     def forward(self, bags: Tensor, mask: Tensor) -> Output:
-        weights = self.attention_scores(bags).masked_fill(~mask, -torch.inf).softmax(1)
-        return Output(self.head((weights[..., None] * bags).sum(1)), {})
+        return Output(self.head(self.pooled(bags, mask)), {})
 
     @torch.no_grad()
     def start_from_logits(self) -> None:
-        """A few steps cannot teach attention to find a few tiles among many."""
-        first, last = self.score.get_parameter("0.weight"), self.score.get_parameter("2.weight")
-        diseases = torch.eye(len(self.head.weight) - 1, self.head.in_features)
-        first[: len(diseases)], last[:, : len(diseases)] = diseases / SATURATION, SATURATION
-        self.head.weight[0], self.head.weight[1:] = 0, diseases
+        count = self.head.out_features - 1
+        carry(cast(nn.Linear, self.score[0]), count, 1 / LIMIT)
+        if self.gate:
+            carry(self.gate, count, 0)
+        self.score.get_parameter("2.weight")[:, :count] = LIMIT * (2 if self.gate else 1)
+        read_out(self.head)

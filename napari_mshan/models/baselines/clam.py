@@ -1,11 +1,14 @@
 """Single-branch CLAM (Lu et al., 2021): gated attention, and a loss on its extreme instances."""
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from napari_mshan.models.aggregator import Aggregator, Features, Output
 from napari_mshan.models.bags import Batch
+from napari_mshan.models.baselines.initialisation import LIMIT, carry, read_out
 from napari_mshan.settings.components import AggregatorSettings
 
 SAMPLED, BAG_SHARE = 8, 0.7
@@ -22,7 +25,7 @@ class CLAM(Aggregator):
         super().__init__(settings, features, classes)
         width = features.width
         self.project = nn.Sequential(nn.Linear(width, width), nn.ReLU())
-        self.gated, self.score = nn.Linear(width, width), nn.Linear(width // 2, 1)
+        self.gated, self.score = nn.Linear(width, width // 2 * 2), nn.Linear(width // 2, 1)
         self.head, self.clusters = nn.Linear(width, classes), nn.Linear(width, 2 * classes)
 
     def attention_scores(self, embeddings: Tensor) -> Tensor:
@@ -36,6 +39,15 @@ class CLAM(Aggregator):
         )
         extras = {"scores": scores, "clusters": self.clusters(hidden).unflatten(2, (-1, 2))}
         return Output(self.head((scores.softmax(1)[..., None] * hidden).sum(1)), extras)
+
+    @torch.no_grad()
+    def start_from_logits(self) -> None:
+        count, half = self.head.out_features - 1, self.score.in_features
+        carry(cast(nn.Linear, self.project[0]), count, shift=LIMIT)
+        carry(self.gated, count, 1 / LIMIT, -1)
+        self.gated.weight[half : half + count] = self.gated.bias[half : half + count] = 0
+        self.score.weight[:, :count] = 2 * LIMIT
+        read_out(self.head, -LIMIT)
 
     def loss(self, output: Output, batch: Batch) -> Tensor:
         """The bag's own class must tell its most attended tiles from its least attended."""

@@ -5,6 +5,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from napari_mshan.models.aggregator import Aggregator, Features, Output
+from napari_mshan.models.bags import Batch
+from napari_mshan.models.baselines.initialisation import carry
 from napari_mshan.settings.components import AggregatorSettings
 
 
@@ -27,4 +29,15 @@ class DSMIL(Aggregator):
         similarity = queries @ queries.take_along_dim(critical[..., None], dim=1).mT
         weights = (similarity / queries.shape[2] ** 0.5).masked_fill(padding, -torch.inf).softmax(1)
         pooled = self.head((weights.mT @ self.value(bags)).flatten(1))
-        return Output(F.pad((best + pooled) / 2, (1, 0)), {})
+        streams = {"instance": F.pad(best, (1, 0)), "bag": F.pad(pooled, (1, 0))}
+        return Output((streams["instance"] + streams["bag"]) / 2, streams)
+
+    def loss(self, output: Output, batch: Batch) -> Tensor:
+        """Each stream learns alone: a loss on their mean lets one undo the other."""
+        instance, bag = (self.cross_entropy(logits, batch) for logits in output.extras.values())
+        return (instance + bag) / 2
+
+    def start_from_logits(self) -> None:
+        """The bag stream starts silent, so the other's logits are doubled."""
+        carry(self.instance, self.instance.out_features, 2)
+        carry(self.head, self.head.out_features, 0)

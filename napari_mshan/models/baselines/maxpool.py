@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from napari_mshan.models.aggregator import Aggregator, Features, Output
+from napari_mshan.models.baselines.initialisation import read_out
 from napari_mshan.settings.components import AggregatorSettings
 
 
@@ -14,3 +15,6 @@ class MaxPool(Aggregator):
 
     def forward(self, bags: Tensor, mask: Tensor) -> Output:
         return Output(self.head(bags.masked_fill(~mask[..., None], -torch.inf).amax(1)), {})
+
+    def start_from_logits(self) -> None:
+        read_out(self.head)

@@ -8,26 +8,10 @@ import math
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from napari_mshan.models.aggregator import Aggregator, Features, Output
+from napari_mshan.models.baselines.self_attention import SelfAttention, without_padding
 from napari_mshan.settings.components import TransformerSettings
-
-
-class Layer(nn.Module):
-    def __init__(self, width: int, heads: int) -> None:
-        super().__init__()
-        self.heads = heads
-        self.norm, self.project = nn.LayerNorm(width), nn.Linear(width, 3 * width)
-        self.merge = nn.Linear(width, width)
-
-    def forward(self, tokens: Tensor) -> Tensor:
-        query, key, value = (
-            self.project(self.norm(tokens)).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        )
-        return tokens + self.merge(
-            F.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
-        )
 
 
 class TransMIL(Aggregator):
@@ -36,22 +20,15 @@ class TransMIL(Aggregator):
         width = features.width
         self.project = nn.Sequential(nn.Linear(width, width), nn.ReLU())
         self.token = nn.Parameter(0.02 * torch.randn(1, 1, width))
-        self.first, self.second = Layer(width, settings.heads), Layer(width, settings.heads)
+        self.first = SelfAttention(width, settings.heads)
+        self.second = SelfAttention(width, settings.heads)
         self.position = nn.ModuleList(
             nn.Conv2d(width, width, k, padding=k // 2, groups=width) for k in (3, 5, 7)
         )
         self.head = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, classes))
 
     def forward(self, bags: Tensor, mask: Tensor) -> Output:
-        """A bag's square layout depends on its size, so padded bags go one at a time."""
-        if mask.all():
-            return Output(self._logits(bags), {})
-        return Output(
-            torch.cat(
-                [self._logits(bag[real][None]) for bag, real in zip(bags, mask, strict=True)]
-            ),
-            {},
-        )
+        return Output(without_padding(self._logits, bags, mask), {})
 
     def _logits(self, bags: Tensor) -> Tensor:
         side = math.isqrt(bags.shape[1] - 1) + 1
