@@ -138,11 +138,13 @@ class CohortBands(Analysis):
         ]
         axes.axhline(0, color="grey", linewidth=0.6)
         plots.spectra(axes, curves, "Difference in absorbance", plots.band_axis_name(bands))
-        for _, place, _, _, value, *_ in self.peaks.to_numpy():
+        clear = self.peaks.query("difference_low > 0 or difference_high < 0")
+        for _, place, _, _, value, *_ in clear.to_numpy():
             axes.annotate(
                 f"{place:.0f}", (place, value), (4, 0), textcoords="offset points", size=6
             )
-        axes.set_title("Evidence minus similar tissue, with 95% interval")
+        doubt = "\n(chance could give every peak)" * clear.empty
+        axes.set_title(f"Evidence minus similar tissue, with 95% interval{doubt}")
 
     def _draw_attention(self, axes: Axes) -> None:
         bands = self.model.card.acquisition.bands

@@ -44,9 +44,9 @@ def learning_curves(axes: Axes, history: Sequence[dict[str, str]]) -> None:
     rows = [row for row in history if row["fit"] == history[-1]["fit"]]
     epochs = [int(row["epoch"]) for row in rows]
     for column, label, colour in (("train_loss", "training", 5), ("val_loss", "validation", 1)):
-        axes.plot(
-            epochs, [float(row[column]) for row in rows], label=label, c=OTHER_COLOURS[colour]
-        )
+        losses = [float(row[column]) for row in rows]
+        if not rows or np.isfinite(losses).any():
+            axes.plot(epochs, losses, label=label, c=OTHER_COLOURS[colour])
     axes.set(
         xlabel="Epoch",
         ylabel="Loss",

@@ -11,6 +11,7 @@ from napari_mshan.diagnosis.pipeline import score
 from napari_mshan.errors import InputError
 from napari_mshan.evaluation.model_cohort import Member, ModelCohort
 from napari_mshan.io.cube import spread
+from napari_mshan.models.colour_tiles import colour_weights
 from napari_mshan.models.model import Model, load_model
 from napari_mshan.progress import Progress, with_progress
 from napari_mshan.training.splits import divide
@@ -29,17 +30,19 @@ class Ranking(NamedTuple):
     """What each adds to the squared Mahalanobis length, as a share of that with every band."""
 
 
-def forward_selection(differences: np.ndarray, covariance: np.ndarray, count: int) -> Ranking:
+def forward_selection(
+    differences: np.ndarray, covariance: np.ndarray, count: int, first: Sequence[int] = ()
+) -> Ranking:
     """Each step adds the band that most raises `d @ inv(covariance) @ d`, summed over classes.
 
-    So bands that cancel nuisance are picked beside the peaks.
+    So bands that cancel nuisance are picked beside the peaks. Those in `first` lead anyway.
     """
     rest, chosen, gained = differences, list[int](), []
     whole = (differences.T * np.linalg.solve(covariance, differences.T)).sum()
-    for _ in range(count):
+    for step in range(count):
         gains = (rest**2).sum(axis=0) / np.diag(covariance).clip(1e-20)
         gains[chosen] = -1
-        chosen.append(band := int(gains.argmax()))
+        chosen.append(band := first[step] if step < len(first) else int(gains.argmax()))
         gained.append(gains[band])
         explained = covariance[band] / covariance[band, band]
         rest = rest - np.outer(rest[:, band], explained)
@@ -65,7 +68,8 @@ def rank_bands(
             by_class[member.row.label].append(curve)
         means = np.array([np.mean(curves, axis=0) for curves in by_class.values()])
         whitening = scorer.domain.whitening
-        return forward_selection(means, np.linalg.inv(whitening @ whitening.T), count)
+        covariance = np.linalg.inv(whitening @ whitening.T)
+        return forward_selection(means, covariance, count, _colour_bands(scorer))
 
     training = [
         member
@@ -88,6 +92,14 @@ def rank_bands(
             rest = [pair for pair, own in zip(final, parts, strict=True) if own != part]
             folds[f"fold {part + 1}"] = ranked(rest, model)
     return ranked(final, model), folds
+
+
+def _colour_bands(model: Model) -> list[int]:
+    """The middle band of each colour, if the model rests on shape, which is read from them."""
+    if model.card.fusion.weights.get("shape", 0) <= 0.5:
+        return []
+    weights = colour_weights(model.card.acquisition.bands)
+    return list(dict.fromkeys(int(np.median(np.flatnonzero(colour))) for colour in weights))
 
 
 def order_table(wavelengths: np.ndarray, final: Ranking, folds: dict[str, Ranking]) -> pd.DataFrame:

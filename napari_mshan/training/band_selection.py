@@ -112,7 +112,10 @@ def select_bands(
     external = None if judged.run else judged.table
     retraining = _Retraining(studied, external, folder, device, progress) if retrain else None
     final, folds = rank_bands(studied, int(sizes.max()), device, progress)
+    order = order_table(nm, final, folds)
     rows, kind, warnings = [], "", list(studied.warnings)
+    if unstable := [f"{band:.0f}" for band in order["wavelength_nm"][order["stability"] < 0.5]]:
+        warnings.append(f"Most folds do not choose {', '.join(unstable)} nm, so it may be chance.")
     for count in [*sizes.tolist(), len(nm)] if retraining else []:
         assert retraining
         predictions = retraining.predictions(count, final, folds)
@@ -122,7 +125,7 @@ def select_bands(
         rows.append({"bands": count, **flat(estimates), "wavelengths_nm": chosen})
         warnings += [f"{count} bands: {text}" for text in cautions(predictions)]
     selection = BandSelection(
-        order_table(nm, final, folds),
+        order,
         pd.DataFrame(rows) if rows else None,
         kind,
         judged.simulated,

@@ -19,6 +19,7 @@ from napari_mshan.io.tables import read_table
 from napari_mshan.phantom.cohort import Phantom
 from napari_mshan.settings.recipes import VARIANTS
 from napari_mshan.settings.registry import architectures
+from napari_mshan.training.band_ranking import forward_selection
 from napari_mshan.training.sweeps import named_variants
 from tests import making
 from tests.making import rows_of, write_rows
@@ -180,3 +181,9 @@ def test_a_label_that_follows_the_batch_is_warned_of_before_training(cohort, tmp
     assert pd.read_csv(tmp_path / "check/counts.csv")["tumour"].tolist() == [0, 6]
     assert len(pd.read_csv(tmp_path / "check/quality.csv")) == 12
     assert "&lt;day tumour&gt;" in (tmp_path / "check/cohort.html").read_text("utf-8")
+
+
+def test_bands_that_must_lead_do_so_and_are_not_chosen_again():
+    ranking = forward_selection(np.array([[0.0, 3, 4, 0]]), np.eye(4), 3, first=[1, 3])
+    assert ranking.bands == [1, 3, 2]
+    assert ranking.gains == pytest.approx([0.36, 0, 0.64])
