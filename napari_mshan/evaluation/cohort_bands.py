@@ -23,6 +23,7 @@ from napari_mshan.io.cohort import CohortSource
 from napari_mshan.io.cube import Modality
 from napari_mshan.io.outputs import write_outputs
 from napari_mshan.io.slide import StrPath
+from napari_mshan.models.bags import Instances
 from napari_mshan.models.chunks import sampled_batches
 from napari_mshan.models.model import Model, load_model
 from napari_mshan.models.preprocessor import FieldBatch
@@ -30,6 +31,8 @@ from napari_mshan.progress import Progress, silent, with_progress
 
 PROMINENCE, MOST_PEAKS = 0.25, 8
 """A peak stands out by this share of the highest."""
+POOLED_FIELDS = 20
+"""Channel attention is averaged over this many of a slide's most suspicious fields."""
 BOUNDS = ("", "_low", "_high")
 
 
@@ -251,10 +254,16 @@ def _difference(diseased: pd.DataFrame, normal: pd.DataFrame) -> np.ndarray:
 
 @torch.no_grad()
 def _channel_weights(result: Result, model: Model) -> np.ndarray | None:
-    if not model.network:
+    """The mean over a slide's fields, weighted as the aggregator pools them."""
+    if not (network := model.network):
         return None
-    encoder = model.network.encoder
-    preprocessor = model.preprocessor(model.basis)
-    components = preprocessor(FieldBatch(result.slide.fields[result.ranking[0]]), range(512))
-    weights = encoder.channel_attention(encoder.channels(components))
-    return None if weights is None else weights.numpy()
+    preprocessor, weights, instances = model.preprocessor(model.basis), [], []
+    for index in result.ranking[:POOLED_FIELDS]:
+        components = preprocessor(FieldBatch(result.slide.fields[index]), range(512))
+        if (own := network.encoder.channel_attention(network.encoder.channels(components))) is None:
+            return None
+        weights.append(own)
+        instances.append(network.instances(components))
+    values, mask = Instances.padded(instances)
+    shares = network.aggregator.pooling_weights(values.flatten(0, 1)[None], mask.flatten()[None])
+    return (shares.view_as(mask).sum(1) @ torch.stack(weights)).numpy()

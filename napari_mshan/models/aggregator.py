@@ -97,6 +97,17 @@ class Aggregator(nn.Module, ABC):
         logits = self(bags, bags.new_ones(len(bags), 1, dtype=torch.bool)).logits
         return (logits[:, 1:] - logits[:, :1]).unflatten(0, embeddings.shape[:-1])
 
+    def ranking_scores(self, bags: Tensor, mask: Tensor) -> Tensor:
+        """(B, K - 1), for bags of one tile: what training samples and pseudo-labels tiles by."""
+        logits = self(bags, mask).logits
+        return logits[:, 1:] - logits[:, :1]
+
+    def pooling_weights(self, bags: Tensor, mask: Tensor) -> Tensor:
+        """(B, N): each instance's share in its bag's embedding."""
+        scores = self.attention_scores(bags)
+        scores = torch.zeros_like(bags[..., 0]) if scores is None else scores
+        return scores.masked_fill(~mask, -torch.inf).softmax(1)
+
     def attention_scores(self, embeddings: Tensor) -> Tensor | None:
         """(...,): attention before its softmax, if a lone tile has such a score."""
         return None

@@ -45,3 +45,5 @@ class Batch:
     """(B, tile, K - 1): each tile's known label, or else its pseudo-label."""
     masks: Sequence[Tensor] = ()
     """For the phase of outlines, (tile, y, x) for each stack: the pixels' classes, or -1."""
+    chunk: int | None = None
+    """The most tiles whose activations fit in memory, if the batch has more."""

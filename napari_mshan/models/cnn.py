@@ -20,9 +20,13 @@ def block(
     )
 
 
-def convolutional_stem(inputs: int, width: int, tile: int, context: int = 3) -> nn.Sequential:
-    """To (tile, 2 * width, 8 to 16, 8 to 16), or half the size of a tile smaller than 16."""
-    halvings = max(1, round(math.log2(tile / 8) - 0.4))
+def stem_halvings(tile: int) -> int:
+    """Those that leave 8 to 16 cells a side; and one for a tile smaller than 16."""
+    return max(1, round(math.log2(tile / 8) - 0.4))
+
+
+def convolutional_stem(inputs: int, width: int, halvings: int, context: int = 3) -> nn.Sequential:
+    """To 2 * width channels."""
     stride = 2 if halvings > 2 else 1
     stages = [block(inputs, width, 2 * stride + 1, stride=stride, pool=True)]
     for _ in range(halvings - stride):
@@ -40,7 +44,7 @@ class CNN(TileEncoder):
         self.tile = tile = max(4, settings.tile // binning)
         self.width, self.cost = settings.embedding, settings.width**2
         self.layers = nn.Sequential(
-            convolutional_stem(self.inputs, settings.width, tile),
+            convolutional_stem(self.inputs, settings.width, stem_halvings(tile)),
             block(2 * settings.width, 4 * settings.width, pool=True),
             nn.Conv2d(4 * settings.width, self.width, 1),
             nn.ReLU(inplace=True),

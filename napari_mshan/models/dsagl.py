@@ -10,12 +10,15 @@ from torch.nn import functional as F
 
 from napari_mshan.models.aggregator import Aggregator, Features, Maps, Output, Phase, cell_evidence
 from napari_mshan.models.bags import Batch
-from napari_mshan.models.cnn import convolutional_stem
+from napari_mshan.models.cnn import convolutional_stem, stem_halvings
 from napari_mshan.models.encoder import Encoding, TileEncoder
 from napari_mshan.models.mamba import Mamba
 from napari_mshan.models.network import Network
 from napari_mshan.models.pseudo_labels import hybrid_loss, pseudo_labels
 from napari_mshan.settings.components import DSAGLSettings, VSSMambaSettings
+
+LARGEST_SCAN = 16
+"""Cells a side that Mamba may be given."""
 
 
 class ChannelAttention(nn.Module):
@@ -38,7 +41,11 @@ class VSSMamba(TileEncoder):
         narrow, wide, dropout = 2 * settings.width, 4 * settings.width, settings.dropout
         inputs, self.width, self.cost = self.inputs, wide, settings.width**2
         self.local, self.mirror = settings.context == 1, settings.mirror
-        self.stem = convolutional_stem(inputs, settings.width, tile, settings.context)
+        smallest, halvings = settings.smallest_map or 0, stem_halvings(tile)
+        if smallest:
+            halvings = max(1, math.ceil(math.log2(tile / LARGEST_SCAN)))
+        self.stem = convolutional_stem(inputs, settings.width, halvings, settings.context)
+        side = math.ceil(tile / 2**halvings)
         stages: list[nn.Module] = []
         for depth in range(max(1, settings.mamba_depth)):
             channels = wide if depth else narrow
@@ -48,7 +55,9 @@ class VSSMamba(TileEncoder):
                     nn.Dropout(dropout),
                     ChannelAttention(),
                 ]
-            stages.append(_halving(channels, wide, settings.context))
+            stride = 2 if math.ceil(side / 2) >= smallest else 1
+            side = math.ceil(side / stride)
+            stages.append(_downsampling(channels, wide, settings.context, stride))
         self.main = nn.Sequential(*stages)
         self.sides = settings.mamba
         if self.sides:
@@ -77,14 +86,14 @@ class VSSMamba(TileEncoder):
         return self.last(maps)
 
 
-def _halving(inputs: int, outputs: int, context: int) -> nn.Module:
+def _downsampling(inputs: int, outputs: int, context: int, stride: int) -> nn.Module:
     """Without context, a cell sees little beyond itself, and so evidence stays on its nest."""
     if context > 1:
         return nn.Sequential(
-            nn.Conv2d(inputs, outputs, 3, 2, 1, bias=False), nn.BatchNorm2d(outputs)
+            nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False), nn.BatchNorm2d(outputs)
         )
     mixing = nn.Conv2d(inputs, outputs, 1, bias=False)
-    return nn.Sequential(nn.AvgPool2d(2, ceil_mode=True), mixing, nn.BatchNorm2d(outputs))
+    return nn.Sequential(nn.AvgPool2d(stride, ceil_mode=True), mixing, nn.BatchNorm2d(outputs))
 
 
 def _shrunk(maps: Tensor, like: Tensor) -> Tensor:
@@ -117,49 +126,64 @@ class FASA(nn.Module):
 
 
 class DSAGL(Aggregator):
-    """An instance is a tile's two sets of logits: the teacher's, then the student's."""
+    """An instance is a tile's K - 1 logits from the teacher, then those from the student.
+
+    The teacher's attention scores follow, where it has a head of its own; or else its logits serve.
+    """
+
+    uses_probe = False
 
     def __init__(self, settings: DSAGLSettings, features: Features, classes: int) -> None:
         super().__init__(settings, features, classes)
         self.settings, self.local, width = settings, features.local, features.width
+        self.diseases = classes - 1
         self.teacher = nn.Sequential(
-            FASA(width) if settings.fasa else nn.Identity(), nn.Conv2d(width, classes - 1, 1)
+            FASA(width) if settings.fasa else nn.Identity(),
+            nn.Conv2d(width, self.diseases * (1 + settings.teacher_head), 1),
         )
-        self.offset = nn.Parameter(torch.zeros(classes - 1))
-        self.student = nn.Conv2d(width, classes - 1, 1) if settings.student else None
+        self.offset = nn.Parameter(torch.zeros(self.diseases))
+        self.student = nn.Conv2d(width, self.diseases, 1) if settings.student else None
 
     def instances(self, encoding: Encoding) -> Tensor:
-        teacher = self._pooled(self.teacher(encoding.cells))
+        teacher, *attention = self._pooled(self.teacher(encoding.cells)).split(self.diseases, 1)
         student = self._pooled(self.student(encoding.cells)) if self.student else teacher
-        return torch.cat([teacher, student], dim=1).unflatten(0, encoding.embeddings.shape[:2])
+        parts = torch.cat([teacher, student, *attention], dim=1)
+        return parts.unflatten(0, encoding.embeddings.shape[:2])
 
     def forward(self, bags: Tensor, mask: Tensor) -> Output:
-        """The teacher's tile logits, weighted by their own softmax."""
-        scores = bags.chunk(2, dim=2)[0]
-        pooled = (self.attention_logits(scores, mask).softmax(1) * scores).sum(1)
+        """The head is linear, so pooling its logits equals applying it to pooled features."""
+        weights = self.attention_logits(self._attention(bags), mask).softmax(1)
+        pooled = (weights * bags[..., : self.diseases]).sum(1)
         return Output(F.pad(pooled + self.settings.offset_gain * self.offset, (1, 0)), {})
 
     def attention_logits(self, scores: Tensor, mask: Tensor) -> Tensor:
         return scores.masked_fill(~mask[..., None], -torch.inf)
 
+    def ranking_scores(self, bags: Tensor, mask: Tensor) -> Tensor:
+        if self.settings.teacher_head:
+            return self._attention(bags)[:, 0]
+        return super().ranking_scores(bags, mask)
+
     def field_logits(self, bags: Tensor, mask: Tensor) -> Tensor:
         """Those of the student's best tile."""
-        student = bags.chunk(2, dim=2)[1]
+        student = bags.split(self.diseases, 2)[1]
         return F.pad(student.masked_fill(~mask[..., None], -torch.inf).amax(1), (1, 0))
 
     def maps(self, encoding: Encoding) -> Maps:
         """The student is linear over the last convolution, so its cells' logits are Grad-CAM."""
-        cells = (self.student or self.teacher)(encoding.cells)
-        bias = (self.student or self.teacher[1]).get_parameter("bias")[:, None, None]
+        cells = (self.student or self.teacher)(encoding.cells)[:, : self.diseases]
+        bias = (self.student or self.teacher[1]).get_parameter("bias")[: self.diseases, None, None]
         cam = (cells - bias).relu().amax(1, keepdim=True)
         evidence = cell_evidence(cells, self._pooled(cells)[..., None, None])
         return Maps((encoding.paste(cam)[:, 0] / 8).tanh(), encoding.paste(evidence))
 
+    @torch.no_grad()
     def start_from_logits(self) -> None:
         scorer = self.student or self.teacher[1]
         weight = scorer.get_parameter("weight")
         if self.student or not self.settings.fasa:
-            nn.init.eye_(weight.view(len(weight), -1))
+            for part in weight.split(self.diseases):
+                nn.init.eye_(part.view(self.diseases, -1))
             nn.init.zeros_(scorer.get_parameter("bias"))
 
     def phases(self) -> list[Phase]:
@@ -171,12 +195,14 @@ class DSAGL(Aggregator):
         if not self.student:
             return [Phase("bags", self.teacher_loss)]
         if alternation == "joint":
-            return [Phase("bags", self.joint_loss, pseudo_labels=labelling)]
+            return [
+                Phase("bags", self.joint_loss, pseudo_labels=labelling, uses_probe=self.uses_probe)
+            ]
         first, second = ((0, 0.5), (0.5, 1)) if alternation == "sequential" else ((0, 1), (0, 1))
         student = Phase("tiles", self.student_loss, self.teacher, labelling, second)
         return [
             Phase("bags", self.teacher_loss, self.student, span=first),
-            student._replace(uses_probe=kind == "posterior"),
+            student._replace(uses_probe=self.uses_probe),
         ]
 
     def loss(self, output: Output, batch: Batch) -> Tensor:
@@ -194,7 +220,7 @@ class DSAGL(Aggregator):
         assert self.student
         in_order = batch.targets[:, 0]
         stacked = torch.empty_like(in_order).index_copy_(0, batch.slots[:, 0], in_order)
-        logits, blends = [], []
+        logits, blends, teacher = [], [], []
         for stack, targets in zip(
             batch.stacks, stacked.split(list(map(len, batch.stacks))), strict=True
         ):
@@ -202,15 +228,31 @@ class DSAGL(Aggregator):
                 share = (self.settings.mixup * torch.rand(len(stack), 1)).to(stack.device)
                 stack = stack.lerp(stack.roll(1, 0), share[..., None, None])
                 targets = targets.lerp(targets.roll(1, 0), share)
-            logits.append(self._pooled(self.student(network.encode(stack).cells)))
+            cells = network.encode(stack).cells
+            logits.append(self._pooled(self.student(cells)))
             blends.append(targets)
-        loss = hybrid_loss(torch.cat(logits).float(), torch.cat(blends), self.settings)
+            with torch.no_grad():
+                own = self._pooled(self.teacher(cells)) if self.settings.teacher_head else targets
+                teacher.append(self._distilled(own, targets))
+        student, labels = torch.cat(logits).float(), torch.cat(blends)
+        loss = hybrid_loss(student, labels, torch.cat(teacher).float(), self.settings)
         return loss + network.encoder.penalty(batch.progress)
 
     def joint_loss(self, network: Network, batch: Batch) -> Tensor:
         bags, mask = network.bags(batch)
-        student, targets = bags.chunk(2, dim=2)[1][mask].float(), batch.targets[mask]
-        return self.loss(self(bags, mask), batch) + hybrid_loss(student, targets, self.settings)
+        student, targets = bags.split(self.diseases, 2)[1][mask].float(), batch.targets[mask]
+        teacher = self._distilled(bags[mask], targets).detach().float()
+        distillation = hybrid_loss(student, targets, teacher, self.settings)
+        return self.loss(self(bags, mask), batch) + distillation
+
+    def _attention(self, bags: Tensor) -> Tensor:
+        return bags.split(self.diseases, 2)[2 if self.settings.teacher_head else 0]
+
+    def _distilled(self, tiles: Tensor, pseudo_labels: Tensor) -> Tensor:
+        """The logits that the KL term draws the student to: the head's, where there is one."""
+        if not self.settings.teacher_head:
+            return pseudo_labels.logit(eps=1e-6)
+        return tiles[:, : self.diseases] + self.settings.offset_gain * self.offset
 
     def _pooled(self, cells: Tensor) -> Tensor:
         """A tile's logits from its cells', (tile, K - 1, h, w).

@@ -16,6 +16,8 @@ TEACHER_BAG, TEACHER_RATE = 16, 0.1
 
 
 class ResidualDSAGL(DSAGL):
+    uses_probe = True
+
     def __init__(self, settings: ResidualDSAGLSettings, features: Features, classes: int) -> None:
         super().__init__(settings, features, classes)
         self.correction, self.top_tiles = settings.correction, settings.top_tiles

@@ -122,7 +122,7 @@ class Prototypes(nn.Module):
 
 
 class SelfAttentionPooling(nn.Module):
-    """Self-attention over a bag, (B, N, D), then attention pooling to (B, D)."""
+    """Self-attention over a bag, (B, N, D), then attention pooling to (B, D), with its weights."""
 
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
@@ -130,14 +130,14 @@ class SelfAttentionPooling(nn.Module):
         self.attention = nn.MultiheadAttention(width, heads, batch_first=True)
         self.score = nn.Sequential(nn.Linear(width, width), nn.Tanh(), nn.Linear(width, 1))
 
-    def forward(self, tokens: Tensor, mask: Tensor) -> Tensor:
+    def forward(self, tokens: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         normed = self.before(tokens)
         mixed, _ = self.attention(
             normed, normed, normed, key_padding_mask=~mask, need_weights=False
         )
         tokens = self.after(tokens + mixed)
         weights = self.score(tokens)[..., 0].masked_fill(~mask, -torch.inf).softmax(1)
-        return (weights[..., None] * tokens).sum(1)
+        return (weights[..., None] * tokens).sum(1), weights
 
 
 class MSHAN(Aggregator):
@@ -159,13 +159,16 @@ class MSHAN(Aggregator):
         if self.prototypes:
             tokens, assignment = self.prototypes(tokens)
             extras["usage"] = assignment[mask].mean(0)
-        pooled = self.pooling(tokens, mask)
+        pooled, extras["pooling"] = self.pooling(tokens, mask)
         logits = self.main(pooled)
         auxiliary = self.auxiliary(pooled) if self.auxiliary else auxiliary
         if self.fused and auxiliary is not None:
             extras["auxiliary"] = auxiliary
             logits = self.gate.sigmoid() * logits + (1 - self.gate.sigmoid()) * auxiliary
         return Output(logits, extras)
+
+    def pooling_weights(self, bags: Tensor, mask: Tensor) -> Tensor:
+        return self(bags, mask).extras["pooling"]
 
     def prototype_cosines(self, embeddings: Tensor) -> Tensor | None:
         return self.prototypes.cosines(self.embed(embeddings)) if self.prototypes else None

@@ -99,7 +99,14 @@ class WindowedMSHAN(Aggregator):
         windows = bags.unflatten(1, (-1, self.windows.per_tile))
         present = mask[:, :: self.windows.per_tile]
         tokens, tiles = self.windows.shortlist(windows, present)
-        return self.head(tokens, present.gather(1, tiles), self.windows.logits(windows, present))
+        output = self.head(tokens, present.gather(1, tiles), self.windows.logits(windows, present))
+        return Output(output.logits, output.extras | {"tiles": tiles})
+
+    def pooling_weights(self, bags: Tensor, mask: Tensor) -> Tensor:
+        """A tile's first instance gets the weights of all its shortlisted windows."""
+        extras = self(bags, mask).extras
+        first = extras["tiles"] * self.windows.per_tile
+        return torch.zeros_like(bags[..., 0]).scatter_add(1, first, extras["pooling"])
 
     @property
     def window(self) -> int:

@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from napari_mshan.models.aggregator import Aggregator, Features
 from napari_mshan.models.bags import Batch, Instances
@@ -43,7 +44,12 @@ class Network(nn.Module):
 
     def bags(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """A batch's instances and mask, as an aggregator takes them."""
-        values, mask = Instances.padded([self.instances(stack) for stack in batch.stacks])
+        if batch.chunk and torch.is_grad_enabled():  # the backward pass encodes each chunk again
+            chunks = (chunk for stack in batch.stacks for chunk in stack.split(batch.chunk))
+            encoded = [checkpoint(self.instances, chunk, use_reentrant=False) for chunk in chunks]
+        else:
+            encoded = list(map(self.instances, batch.stacks))
+        values, mask = Instances.padded(encoded)
         present = mask[batch.slots] & (batch.slots >= 0)[..., None]
         return values[batch.slots].flatten(1, 2), present.flatten(1)
 

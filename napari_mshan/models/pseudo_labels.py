@@ -20,15 +20,12 @@ def pseudo_labels(
 ) -> Tensor:
     """(tile, K - 1) in [0, 1], from scores of that shape and each tile's slide and label.
 
-    A tile can be positive only for its slide's class.
+    A tile can be positive only for its slide's class. `hybrid_loss` makes them hard or random.
     """
     slide_class = F.one_hot(labels, scores.shape[1] + 1)[:, 1:].float()
-    if kind == "random":
-        return slide_class * torch.rand(scores.shape)
     if kind != "posterior":
         low, high = scores.aminmax(dim=0)
-        soft = (scores - low) / (high - low).clamp(min=1e-12)
-        return slide_class * (soft if kind == "soft" else soft > 0.5)
+        return slide_class * (scores - low) / (high - low).clamp(min=1e-12)
     if progress >= WARM_UP:
         for label in labels[labels > 0].unique().tolist():
             column, in_class = scores[:, label - 1].numpy(), (labels == label).numpy()
@@ -67,14 +64,23 @@ def posterior(mixed: np.ndarray, normal: np.ndarray, slides: np.ndarray) -> np.n
     return probabilities
 
 
-def hybrid_loss(logits: Tensor, targets: Tensor, settings: DSAGLSettings) -> Tensor:
-    """`(1 - distillation) * weighted CE + distillation * T² * KL(teacher || student)`."""
+def hybrid_loss(
+    logits: Tensor, targets: Tensor, teacher_logits: Tensor, settings: DSAGLSettings
+) -> Tensor:
+    """`(1 - distillation) * weighted CE + distillation * T² * KL(teacher || student)`.
+
+    Only the cross-entropy reads the pseudo-labels, `targets`.
+    """
+    if settings.pseudo_labels == "hard":
+        targets = (targets > 0.5).float()
+    elif settings.pseudo_labels == "random":
+        targets = torch.randint(2, targets.shape).to(targets)
     weighted = -(
         targets * F.logsigmoid(logits)
         + settings.negative_weight * (1 - targets) * F.logsigmoid(-logits)
     )
     temperature = settings.temperature
-    teacher = (targets.logit(eps=1e-6) / temperature).sigmoid()
+    teacher = (teacher_logits / temperature).sigmoid()
     divergence = F.binary_cross_entropy_with_logits(logits / temperature, teacher, reduction="none")
     divergence = divergence + torch.xlogy(teacher, teacher) + torch.xlogy(1 - teacher, 1 - teacher)
     return (

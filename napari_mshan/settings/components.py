@@ -58,6 +58,7 @@ class VSSMambaSettings(_ConvolutionalSettings):
     )
     mirror: bool = setting(False, "Average each tile's features with its mirror image's.")
     dropout: float = setting(0.0, "Dropout on the three paths.", needs="mamba", ge=0, le=0.9)
+    smallest_map: int | None = constant(None, "Cells a side that downsampling keeps, if any.")
 
     @field_validator("context")
     @classmethod
@@ -111,6 +112,7 @@ class DSAGLSettings(AggregatorSettings):
     negative_weight: float = setting(
         0.7, "The weight of negative tiles in the student's loss.", needs="student", gt=0, le=10
     )
+    teacher_head: bool = constant(False, "Whether the teacher's logit is apart from its attention.")
     offset_gain: float = constant(30.0, "The teacher takes few steps, so its bias takes long ones.")
 
 

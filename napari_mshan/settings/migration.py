@@ -16,6 +16,13 @@ CONSTANTS = {
     "offset_gain": 30.0,
     "correction": 0.1,
     "top_tiles": 8,
+    "smallest_map": None,
+    "teacher_head": False,
+    "bag_tiles": None,
+    "hard_mining": True,
+    "balance_classes": True,
+    "gradient_limit": 2.0,
+    "augment": True,
 }
 """What format 1 left to the code. These never change, whatever the defaults become."""
 

@@ -95,18 +95,25 @@ class TrainingSettings(Section):
     )
     learning_rate: float = setting(5e-3, "AdamW's peak learning rate.", gt=0, le=1)
     weight_decay: float = setting(0.01, "AdamW's weight decay.", ge=0, le=1)
-    schedule: Literal["cosine", "plateau"] = setting(
+    schedule: Literal["cosine", "plateau", "constant"] = setting(
         "cosine", "How the learning rate falls after warm-up."
     )
     warmup_epochs: int = setting(5, "Epochs of rising learning rate.", ge=0, le=100)
     patience: int = setting(
         20, "Stop after this many epochs with no better validation.", ge=1, le=10_000
     )
-    monitor: Literal["loss", "accuracy"] = setting(
-        "loss", "The validation metric that picks the best epoch."
+    monitor: Literal["loss", "accuracy", "none"] = setting(
+        "loss", "The validation metric that picks the best epoch. 'none' keeps the last."
     )
     batch_size: int = setting(8, "Slides in a batch.", ge=1, le=256)
     accumulation: int = setting(1, "Batches in one optimiser step.", ge=1, le=64)
+    bag_tiles: int | None = setting(
+        None, "The most tiles of a slide in a step. Unset, it suits their size.", ge=1, le=4096
+    )
+    hard_mining: bool = setting(True, "A slide with more tiles gives mostly its top-scoring ones.")
+    balance_classes: bool = setting(True, "Weigh each class of slide equally in the loss.")
+    gradient_limit: float = setting(2.0, "Clip the gradient's norm to this; 0 for none.", ge=0)
+    augment: bool = setting(True, "Flip, turn and shift the training tiles.")
     drift: float = setting(
         0.02, "The strength of the lamp, thickness and stain augmentation.", ge=0, le=0.2
     )

@@ -6,6 +6,8 @@ from napari_mshan.settings.registry import architectures
 
 Options = dict[str, Any]
 
+PAPER_BAG = 256
+"""The tiles that stand for a whole slide in the DSAGL paper."""
 _PAPER = {
     "crop": 128,
     "tile": 128,
@@ -19,6 +21,10 @@ _PAPER = {
     "label_smoothing": 0.0,
     "sparsity": 0.0,
     "drift": 0.0,
+    "augment": False,
+    "balance_classes": False,
+    "gradient_limit": 0.0,
+    "hard_mining": False,
     "rescore_every": 1,
     "score_momentum": 0.0,
 }
@@ -48,7 +54,13 @@ RECIPES: dict[tuple[str, str], Options] = {
     | {
         "spectral_encoder": "vssmamba",
         "aggregator": "dsagl-paper",
-        "width": 32,
+        "width": 88,
+        "smallest_map": 7,
+        "teacher_head": True,
+        "max_epochs": 300,
+        "schedule": "constant",
+        "monitor": "none",
+        "bag_tiles": PAPER_BAG,
         "context": 3,
         "mamba_depth": 2,
         "mamba_expansion": 2,
@@ -106,7 +118,7 @@ def picture_recipe(preset: str, side: int) -> Options:
         {"mamba_depth": 0} if small else {}
     )
     if preset == "paper":
-        return whole
+        return whole | {"bag_tiles": PAPER_BAG}
     return whole | {
         "binning": 1 if small else 2,
         "basis": False,  # whitening three colours only amplifies their noise

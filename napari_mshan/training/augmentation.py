@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from napari_mshan.io.cube import Modality
+from napari_mshan.settings.pipeline import TrainingSettings
 from napari_mshan.spectra.acquisition import Acquisition
 from napari_mshan.spectra.basis import Basis, lamp_shapes
 
@@ -40,15 +41,16 @@ class Augmenter:
         self,
         basis: Basis,
         acquisition: Acquisition,
-        drift: float,
+        settings: TrainingSettings,
         normal_means: np.ndarray,
         upright: bool,
     ) -> None:
-        self.drift, self.upright, self.projection = drift, upright, basis.projection
+        self.drift, self.upright, self.projection = settings.drift, upright, basis.projection
+        self.moves = settings.augment
         picture = acquisition.modality is Modality.PICTURE
         self.shift = 0.125 if picture else 0.0
         self.stained = picture and basis.projection.shape == (3, 3) and not upright
-        self.lamp = drift * lamp_shapes(acquisition.bands.axis) @ basis.projection
+        self.lamp = self.drift * lamp_shapes(acquisition.bands.axis) @ basis.projection
         # Thickness scales absorbance about bare glass, which is known only for transmittance.
         glass = -np.log1p(acquisition.flare) - basis.mean
         self.glass = glass @ basis.projection * (acquisition.quantity == "transmittance")
@@ -81,6 +83,8 @@ class Augmenter:
 
     def move(self, stack: Tensor, uniforms: np.ndarray) -> Tensor:
         """Only shift, flip and turn them."""
+        if not self.moves:
+            return stack
         count, height, width = stack.shape[:3]
         rows = self._moved(height, uniforms[:, 0], (uniforms[:, 1] < 0.5) & (not self.upright))
         columns = self._moved(width, uniforms[:, 2], uniforms[:, 3] < 0.5)

@@ -14,6 +14,7 @@ from napari_mshan.models.bags import Batch, Instances
 from napari_mshan.models.chunks import row_blocks
 from napari_mshan.models.devices import CPU_PIXELS, Budget
 from napari_mshan.models.network import Network
+from napari_mshan.settings.pipeline import TrainingSettings
 from napari_mshan.training.augmentation import Augmenter, draw_uniforms
 from napari_mshan.training.cache import Cache
 from napari_mshan.training.tile_table import TileTable, known_labels
@@ -46,13 +47,20 @@ class TileSource(ABC):
 
     has_masks = False
 
-    def __init__(self, tiles: TileTable, bag_size: int, device: torch.device) -> None:
+    def __init__(
+        self, tiles: TileTable, bag_size: int, settings: TrainingSettings, device: torch.device
+    ) -> None:
+        """`bag_size` tiles a slide fit in memory."""
         self.tiles, self.labels, self.device = tiles, tiles.slide_labels, device
         counts = np.bincount(self.labels)
-        self.weights = np.divide(
-            len(self.labels), np.count_nonzero(counts) * counts[self.labels]
-        ).astype(np.float32)
-        self.bag_size, self.tiles_per_slide = bag_size, max(bag_size, FEWEST_TILES)
+        balanced = len(self.labels) / (np.count_nonzero(counts) * counts[self.labels])
+        self.weights = np.where(settings.balance_classes, balanced, 1).astype(np.float32)
+        self.bag_size, self.hard_mining = settings.bag_tiles or bag_size, settings.hard_mining
+        self.tiles_per_slide = max(self.bag_size, FEWEST_TILES)
+        self.chunk = bag_size * settings.batch_size if self.bag_size > bag_size else None
+
+    def sample_bags(self, size: int, rng: np.random.Generator) -> list[np.ndarray]:
+        return self.tiles.sample_bags(size, rng, hard_mining=self.hard_mining)
 
     @abstractmethod
     def stacks(self, rows: np.ndarray, uniforms: np.ndarray) -> tuple[list[Tensor], np.ndarray]:
@@ -66,7 +74,8 @@ class TileSource(ABC):
         stacks, slots = self.stacks(rows, uniforms)
         arrays = (slots, self.labels[slides], self.weights[slides], self.tiles.targets(rows))
         places, labels, weights, targets = (torch.as_tensor(a).to(self.device) for a in arrays)
-        return Batch(stacks, progress, places, labels, weights, targets)
+        chunk = self.chunk if self.chunk and sum(map(len, stacks)) > self.chunk else None
+        return Batch(stacks, progress, places, labels, weights, targets, chunk=chunk)
 
     def outlined_batch(
         self, bags: Sequence[np.ndarray], uniforms: np.ndarray, progress: float
@@ -84,8 +93,7 @@ class TileSource(ABC):
     def score(self, network: Network, tiles: np.ndarray, rng: np.random.Generator) -> Tensor:
         """Each tile is scored under a fresh augmentation, which a network cannot have memorised."""
         batch = self.batch(list(tiles[:, None]), draw_uniforms(len(tiles), 1, rng), progress=0)
-        logits = network.aggregator(*network.bags(batch)).logits
-        return (logits[:, 1:] - logits[:, :1]).cpu()
+        return network.aggregator.ranking_scores(*network.bags(batch)).cpu()
 
 
 class TrainingSet(TileSource):
@@ -99,6 +107,7 @@ class TrainingSet(TileSource):
         augmenter: Augmenter,
         tile: int | None,
         masks: Sequence[list[np.ndarray] | None],
+        settings: TrainingSettings,
     ) -> None:
         """`masks` holds the outlined classes in each slide's fields, where it has outlines."""
         self.cache, self.indices, self.augmenter, self.masks = cache, indices, augmenter, masks
@@ -107,7 +116,7 @@ class TrainingSet(TileSource):
         for slide, index in enumerate(indices):
             tiles.exclude(slide, cache.regions(index))
         bag_size = max(FEWEST_IN_BAG, int(BAG_PIXELS / binning**2 / tiles.mean_pixels))
-        super().__init__(tiles, bag_size, cache.budget.device)
+        super().__init__(tiles, bag_size, settings, cache.budget.device)
         for slide in (slide for slide, fields in enumerate(masks) if fields):
             rows = np.flatnonzero(tiles.slide == slide)
             tiles.known_label[rows] = known_labels(list(map(self._mask, rows.tolist())))

@@ -29,7 +29,6 @@ PROBE_PROGRESS = 0.43
 """With a probe, pseudo-labels start as confident as they would otherwise be at this share."""
 TILE_BATCH_PIXELS, TILE_BATCH = 65_536, (16, 64)
 OUTLINE_BATCH = (8, 16)
-GRADIENT_LIMIT = 2.0
 
 
 @torch.inference_mode()
@@ -112,7 +111,9 @@ class Trainer:
 
     def _epoch(self, number: int) -> float:
         """Run the phases that are due, and return the first one's loss."""
-        progress, losses = number / self.schedule.epochs, []
+        history, losses = self.state.history, []
+        progress = self.schedule.spent(history)
+        before = self.schedule.spent(history[:-1]) if history else -1
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(self.settings.seed * 100_003 + number)
             rng = np.random.default_rng([self.settings.seed, number])
@@ -123,7 +124,7 @@ class Trainer:
             ]
             scorer = next((phase for phase, _ in due if phase.pseudo_labels), due[0][0])
             for phase, optimiser in due:
-                if phase.prepare and (number - 1) / self.schedule.epochs < phase.span[0]:
+                if phase.prepare and before < phase.span[0]:
                     with torch.no_grad():
                         phase.prepare(self._training_bags(rng))
                 if phase is scorer:
@@ -134,20 +135,21 @@ class Trainer:
     def _training_bags(
         self, rng: np.random.Generator
     ) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-        for bag in self.data.tiles.sample_bags(self.data.bag_size, rng):
+        for bag in self.data.sample_bags(self.data.bag_size, rng):
             batch = self.data.batch([bag], draw_uniforms(1, len(bag), rng), progress=0)
             yield self.network.eval().bags(batch)
 
     def _relabel(self, phase: Phase, epoch: int) -> None:
         tiles, progress = self.data.tiles, epoch / self.schedule.epochs
-        if tiles.probe_scores is not None and progress < PROBE_UNTIL:
-            tiles.scores.copy_(tiles.probe_scores)
+        probe = tiles.probe_scores if phase.uses_probe or not phase.pseudo_labels else None
+        if probe is not None and progress < PROBE_UNTIL:
+            tiles.scores.copy_(probe)
         elif epoch % self.settings.rescore_every == 0:
             self._rescore(phase, epoch)
         if phase.pseudo_labels:
             slides, scores = torch.from_numpy(tiles.slide[tiles.usable]), tiles.scores[tiles.usable]
-            if tiles.probe_scores is not None:  # a second opinion, which has memorised no tile
-                scores = scores + PROBE_WEIGHT * scores.std(0) * tiles.probe_scores[tiles.usable]
+            if probe is not None:  # a second opinion, which has memorised no tile
+                scores = scores + PROBE_WEIGHT * scores.std(0) * probe[tiles.usable]
                 progress = max(progress, PROBE_PROGRESS)
             labels = torch.from_numpy(tiles.slide_labels)[slides]
             tiles.pseudo_labels[tiles.usable] = phase.pseudo_labels(
@@ -169,7 +171,7 @@ class Trainer:
         settings, fabric, data = self.settings, self.fabric, self.data
         parameters = optimiser.param_groups[0]["params"]
         if phase.batches == "tiles":
-            sampled = np.concatenate(data.tiles.sample_bags(data.tiles_per_slide, rng))
+            sampled = np.concatenate(data.sample_bags(data.tiles_per_slide, rng))
             bags = list(rng.permutation(sampled)[:, None])
             size = int(np.clip(TILE_BATCH_PIXELS / data.tiles.mean_pixels, *TILE_BATCH))
             bags = bags[: len(bags) // size * size or None]  # a short batch would upset BatchNorm
@@ -178,7 +180,7 @@ class Trainer:
             size = int(np.clip(TILE_BATCH_PIXELS / data.tiles.mean_pixels, *OUTLINE_BATCH))
         else:
             bags, size = (
-                data.tiles.sample_bags(phase.bag_size or data.bag_size, rng),
+                data.sample_bags(phase.bag_size or data.bag_size, rng),
                 settings.batch_size,
             )
         self.network.train(phase.batch_statistics)
@@ -190,9 +192,10 @@ class Trainer:
             progress = (epoch + within) / self.schedule.epochs
             total += self._gradients(phase, step, uniforms, size, progress)
             sum_gradients(parameters, fabric)
-            torch.nn.utils.clip_grad_norm_(
-                parameters, GRADIENT_LIMIT, foreach=fabric.device.type != "mps"
-            )
+            if settings.gradient_limit:
+                torch.nn.utils.clip_grad_norm_(
+                    parameters, settings.gradient_limit, foreach=fabric.device.type != "mps"
+                )
             rate = self.schedule.rate(self.state.history, within)
             optimiser.param_groups[0]["lr"] = phase.rate * rate
             optimiser.step()

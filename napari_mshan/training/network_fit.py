@@ -31,12 +31,12 @@ def fit_network(
     acquisition, settings = context.cohort.acquisition, context.settings.training
     picture, classes = acquisition.modality is Modality.PICTURE, len(context.cohort.classes)
     upright = picture and is_upright(np.array(cache.facts("slope", train)))
-    augmenter = Augmenter(basis, acquisition, settings.drift, normal_means, upright)
+    augmenter = Augmenter(basis, acquisition, settings, normal_means, upright)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(settings.seed)
         network = Network.spectral(context.settings, cache.components, classes)
     masks = list(map(pixels.masks, train.tolist()))
-    data = TrainingSet(cache, train, labels, augmenter, network.encoder.tile, masks)
+    data = TrainingSet(cache, train, labels, augmenter, network.encoder.tile, masks, settings)
     if inherited := context.parent and context.parent.network:
         _inherit(network, inherited, cache.components)
     apply_probe(network, data, basis, acquisition.modality, seed=settings.seed, fresh=not inherited)

@@ -1,6 +1,7 @@
 """The learning rate, the best epoch and when to stop: all functions of the history so far."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -60,11 +61,17 @@ class Schedule:
             planned = min(planned, max(int(FIELD_BUDGET / self.pixels), FIELD_EPOCHS))
         return self.settings.epochs or self.settings.max_epochs or planned
 
+    def spent(self, history: Sequence[Epoch]) -> float:
+        """The share of the epochs, or of the time if that is more. Phases begin by it."""
+        return max(len(history) / self.epochs, min(self._share_of_time(history), 0.999))
+
     def rate(self, history: Sequence[Epoch], within: float) -> float:
         """The learning rate at the share `within` of the epoch that follows `history`."""
         now, warmup = len(history) + within, min(self.settings.warmup_epochs, self.epochs / 4)
         if now < warmup:
             return self.settings.learning_rate * now / warmup
+        if self.settings.schedule == "constant":
+            return self.settings.learning_rate
         if self.settings.schedule == "cosine":
             fall = (now - warmup) / (self.epochs - warmup)
             return self.settings.learning_rate * (0.51 + 0.49 * math.cos(math.pi * fall))
@@ -82,10 +89,12 @@ class Schedule:
         classified perfectly long before the margins that large slides need have formed. For the
         same reason the latest epoch wins among those that are nearly the best.
         """
+        if self.settings.monitor == "none":
+            return len(history) - 1
         cosine = self.settings.schedule == "cosine"
         # Tile scores that start from slide labels converge later still.
         settled = self.epochs * (0.25 if self.probe_labels else 0.85 if self.work else 0.5)
-        first = max(int(settled) if cosine else 0, math.ceil(self.epochs * self.last_phase))
+        first = max(int(settled) if cosine else 0, self._before_last_phase(history))
         first = min(first, len(history) - 1)
         if self.settings.monitor == "accuracy":
             return first + int(np.nan_to_num([e.val_accuracy for e in history[first:]]).argmax())
@@ -98,7 +107,17 @@ class Schedule:
             return bool(history)
         if self.settings.epochs:
             return False
-        out_of_time = sum(epoch.seconds for epoch in history) >= 60 * (
-            self.settings.minutes or math.inf
+        if self._before_last_phase(history) == len(history):
+            return False
+        waited = len(history) - 1 - self.best(history)
+        return self._share_of_time(history) >= 1 or waited >= self.settings.patience
+
+    def _share_of_time(self, history: Sequence[Epoch]) -> float:
+        minutes = None if self.settings.epochs else self.settings.minutes
+        return sum(epoch.seconds for epoch in history) / (60 * (minutes or math.inf))
+
+    def _before_last_phase(self, history: Sequence[Epoch]) -> int:
+        """The number of epochs that ran without it."""
+        return bisect_left(
+            range(len(history)), self.last_phase, key=lambda n: self.spent(history[:n])
         )
-        return out_of_time or len(history) - 1 - self.best(history) >= self.settings.patience

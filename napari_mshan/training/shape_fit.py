@@ -9,6 +9,7 @@ from torch import Tensor
 
 from napari_mshan.io.outlines import UNKNOWN
 from napari_mshan.models.shape import ShapeBranch
+from napari_mshan.settings.pipeline import TrainingSettings
 from napari_mshan.training.batches import FEWEST_TILES, TileSource
 from napari_mshan.training.context import RunContext
 from napari_mshan.training.fit_data import BagData, PixelData
@@ -26,17 +27,23 @@ class FeatureSet(TileSource):
     """Projected features in memory, (view, tile, D). A tile's augmentation is one of its views."""
 
     def __init__(
-        self, slides: list[Tensor], labels: np.ndarray, classes: int, device: torch.device
+        self,
+        slides: list[Tensor],
+        labels: np.ndarray,
+        classes: int,
+        settings: TrainingSettings,
+        device: torch.device,
     ) -> None:
         shapes = [[(1, 1)] * features.shape[1] for features in slides]
-        super().__init__(TileTable(shapes, labels, classes, 1, 1), BAG_TILES, device)
+        super().__init__(TileTable(shapes, labels, classes, 1, 1), BAG_TILES, settings, device)
         self.values, self.tiles_per_slide = torch.cat(slides, dim=1), FEWEST_TILES
+        self.views = len(self.values) if settings.augment else 1
         scores = self.values[..., : classes - 1].mean(0)
         self.tiles.probe_scores = (scores - scores.mean(0)) / (scores.std(0) + 1e-12)
 
     def stacks(self, rows: np.ndarray, uniforms: np.ndarray) -> tuple[list[Tensor], np.ndarray]:
         present = rows >= 0
-        views = (uniforms[:, : rows.shape[1], 0] * len(self.values)).astype(int)
+        views = (uniforms[:, : rows.shape[1], 0] * self.views).astype(int)
         tiles = self.values[views[present], rows[present]].to(self.device)
         return [tiles[:, None, None]], np.where(
             present, present.cumsum().reshape(rows.shape) - 1, -1
@@ -91,7 +98,7 @@ def fit_shape(
         logits = [branch.eval().pool(tiles).cpu() for tiles in validation]
         return torch.stack(logits) if logits else torch.zeros(0, classes)
 
-    data = FeatureSet(projected, labels, classes, device)
+    data = FeatureSet(projected, labels, classes, settings.training, device)
     for slide, own in enumerate(outlined):
         data.tiles.known_label[data.tiles.slide == slide] = UNKNOWN if own is None else own
     schedule = Schedule(settings.training, len(train), frozen=True)

@@ -79,11 +79,13 @@ class TileTable:
         labelled = F.one_hot(known.clamp(min=0), self.scores.shape[1] + 1)[..., 1:]
         return torch.where(known[..., None] == UNKNOWN, self.pseudo_labels[tiles], labelled)
 
-    def sample_bags(self, size: int, rng: np.random.Generator) -> list[np.ndarray]:
+    def sample_bags(
+        self, size: int, rng: np.random.Generator, *, hard_mining: bool = True
+    ) -> list[np.ndarray]:
         """One bag of at most `size` tiles for each slide, in random order.
 
-        Three quarters are chosen by label and score, which keeps the nest that gave the slide its
-        label, and the rest at random.
+        With `hard_mining`, three quarters are chosen by label and score, which keeps the nest that
+        gave the slide its label. The rest are chosen at random.
         """
         by_slide, bags = np.split(self.usable, self.counts.cumsum()[:-1]), []
         for slide in rng.permutation(len(by_slide)):
@@ -92,7 +94,7 @@ class TileTable:
                 scores = self.scores[tiles].numpy()
                 scores = scores[:, label - 1] if label else scores.max(axis=1)
                 ranked = tiles[np.lexsort((-scores, self.known_label[tiles] <= 0))]
-                best = size - size // 4
+                best = (size - size // 4) * hard_mining
                 tiles = np.sort(np.r_[ranked[:best], rng.choice(ranked[best:], size - best, False)])
             bags += [tiles] * bool(len(tiles))
         return bags

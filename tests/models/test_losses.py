@@ -23,6 +23,10 @@ def paper(arch):
     ).eval()
 
 
+def paper_settings(**options):
+    return resolve({"arch": "dsagl", "preset": "paper", **options}).aggregator
+
+
 def test_scan_and_its_gradients_equal_mambapy():
     torch.manual_seed(0)
     u, b, c = (torch.randn(2, 19, n, requires_grad=True) for n in (6, 4, 4))
@@ -70,28 +74,39 @@ def test_clam_s_instance_loss_takes_the_extremes_and_no_padding():
 
 
 def test_teacher_pools_by_softmax_under_binary_cross_entropy():
-    bags, teacher = torch.tensor([[[0.0, 9], [math.log(3), 9]]]), paper("dsagl").aggregator
+    """Each instance is the head's logit, the student's, and the attention score."""
+    bags, teacher = torch.tensor([[[2.0, 9, 0], [-1, 9, math.log(3)]]]), paper("dsagl").aggregator
     output = teacher(bags, torch.ones(1, 2, dtype=torch.bool))
-    assert teacher.loss(output, BATCH).item() == pytest.approx(math.log(1 + 3**-0.75))
+    assert teacher.loss(output, BATCH).item() == pytest.approx(math.log(1 + math.exp(0.25)))
+    assert teacher.ranking_scores(bags.transpose(0, 1), None).tolist() == bags[0, :, 2:].tolist()
 
 
 @pytest.mark.parametrize("temperature", [1, 2])
-def test_student_s_hybrid_loss(temperature):
+@pytest.mark.parametrize(("kind", "label"), [("soft", 0.2), ("hard", 0)])
+def test_student_s_hybrid_loss(temperature, kind, label):
     def tempered(p):
         return p ** (1 / temperature) / (p ** (1 / temperature) + (1 - p) ** (1 / temperature))
 
-    target, student = tempered(0.2), tempered(0.75)
+    target, student = tempered(0.4), tempered(0.75)
     divergence = target * math.log(target / student) + (1 - target) * math.log(
         (1 - target) / (1 - student)
     )
     expected = (
-        0.9 * -(0.2 * math.log(0.75) + 0.1 * 0.8 * math.log(0.25))
+        0.9 * -(label * math.log(0.75) + 0.1 * (1 - label) * math.log(0.25))
         + 0.1 * temperature**2 * divergence
     )
-    settings = resolve({"arch": "dsagl", "preset": "paper", "temperature": temperature}).aggregator
-    assert float(
-        hybrid_loss(torch.tensor([math.log(3)]), torch.tensor([0.2]), settings)
-    ) == pytest.approx(expected, rel=1e-5)
+    settings = paper_settings(temperature=temperature, pseudo_labels=kind)
+    logits, target, teacher = torch.tensor([[math.log(3)], [0.2], [math.log(0.4 / 0.6)]])
+    assert float(hybrid_loss(logits, target, teacher, settings)) == pytest.approx(expected, 1e-5)
+
+
+def test_random_pseudo_labels_say_nothing_of_the_slide():
+    losses, logits = [], torch.randn(500, 1)
+    for label in (0.0, 1.0):
+        torch.manual_seed(0)
+        settings = paper_settings(pseudo_labels="random")
+        losses.append(hybrid_loss(logits, torch.full_like(logits, label), logits, settings))
+    assert losses[0] == losses[1]
 
 
 def test_soft_labels_are_a_min_max_over_the_epoch_and_zero_in_normal_bags():
@@ -99,7 +114,6 @@ def test_soft_labels_are_a_min_max_over_the_epoch_and_zero_in_normal_bags():
     assert pseudo_labels(scores, labels, labels, "soft", 0.5).flatten().tolist() == pytest.approx(
         [0, 0, 0.2, 0.6]
     )
-    assert pseudo_labels(scores, labels, labels, "hard", 0.5).flatten().tolist() == [0, 0, 0, 1]
 
 
 @pytest.mark.parametrize("share", [0.05, 0.2, 0.6])

@@ -6,6 +6,7 @@ from PIL import Image
 from sklearn.metrics import roc_auc_score
 
 from napari_mshan import train
+from napari_mshan.settings.pipeline import TrainingSettings
 from napari_mshan.spectra.acquisition import Acquisition
 from napari_mshan.spectra.basis import Basis
 from napari_mshan.training import probe
@@ -65,7 +66,7 @@ def test_stain_varies_in_hue_and_glass_stays_glass():
         pixel_size=None,
     )
     basis = Basis(np.array([0.1, 0.3, 0.2]), np.diag([4.0, 3, 5]), np.ones(3))
-    augmenter = Augmenter(basis, acquisition, 0.02, np.zeros((1, 3)), upright=False)
+    augmenter = Augmenter(basis, acquisition, TrainingSettings(), np.zeros((1, 3)), upright=False)
     gain, offset = augmenter.spectral(draw_uniforms(200, 1, np.random.default_rng(0))[:, 0])
 
     def varied(colour):

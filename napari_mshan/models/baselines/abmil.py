@@ -27,8 +27,7 @@ class ABMIL(Aggregator):
 
     def pooled(self, bags: Tensor, mask: Tensor) -> Tensor:
         """The bags' embeddings, (B, D)."""
-        weights = self.attention_scores(bags).masked_fill(~mask, -torch.inf).softmax(1)
-        return (weights[..., None] * bags).sum(1)
+        return (self.pooling_weights(bags, mask)[..., None] * bags).sum(1)
 
     def forward(self, bags: Tensor, mask: Tensor) -> Output:
         return Output(self.head(self.pooled(bags, mask)), {})
