@@ -35,6 +35,16 @@ class Run(Displayed):
     def __fspath__(self) -> str:
         return str(self.folder)
 
+    def repeat(self, seed: int) -> Run:
+        """Where a sweep with several seeds puts one of them."""
+        return Run(self.folder / f"seed-{seed}")
+
+    @property
+    def repeats(self) -> list[Run]:
+        """The runs of such a sweep's seeds; or else this one alone."""
+        folders = [] if self.metrics.exists() else sorted(self.folder.glob("seed-[0-9]*/"))
+        return list(map(Run, folders)) or [self]
+
     @property
     def record(self) -> Path:
         """The settings, the cohort and the software versions."""

@@ -30,6 +30,7 @@ def sweep(
         ),
     ],
     out: Annotated[Path, typer.Option(help="A folder for the runs. A stopped sweep goes on.")],
+    seeds: Annotated[str | None, typer.Option(help="Repeat each for seeds such as 0,1,2.")] = None,
     device: Device = None,
     **options: Any,
 ) -> None:
@@ -41,13 +42,15 @@ def sweep(
             cohort,
             out,
             sweeps.named_variants(variants),
+            seeds=_numbers(seeds, "--seeds", "0,1,2") if seeds else (),
             device=device,
             progress=progress,
             **given(options),
         )
-    typer.echo(f"The normal class is {runs[0].read_metrics()['classes'][0]}.")
+    metrics = runs[0].repeats[0].read_metrics()
+    typer.echo(f"The normal class is {metrics['classes'][0]}.")
     if len(runs) == 1:
-        warn(runs[0].read_metrics()["warnings"])
+        warn(metrics["warnings"])
     else:
         _compare(runs, out / "comparison.html")
 
@@ -130,10 +133,8 @@ def _select(
 ) -> None:
     from napari_mshan.training.band_selection import select_bands
 
-    if not all(count.strip().isdecimal() for count in counts.split(",")):
-        raise InputError(f"--select must look like 4,8,16, not {counts!r}")
+    sizes = _numbers(counts, "--select", "4,8,16")
     with reporting() as progress:
-        sizes = list(map(int, counts.split(",")))
         selection = select_bands(
             run, sizes, cohort, out=folder, retrain=retrain, device=device, progress=progress
         )
@@ -143,6 +144,12 @@ def _select(
         typer.echo(f"On {'simulated ' * selection.simulated}{selection.kind} slides:")
         typer.echo(selection.accuracy.round(3).to_string(index=False))
     typer.echo(folder)
+
+
+def _numbers(text: str, option: str, example: str) -> list[int]:
+    if not all(number.strip().isdecimal() for number in text.split(",")):
+        raise InputError(f"{option} must look like {example}, not {text!r}")
+    return list(map(int, text.split(",")))
 
 
 def _compare(runs: Sequence[Run], page: Path) -> None:

@@ -11,7 +11,7 @@ from napari_mshan.cli.console import print_table, reporting, reporting_to_parent
 from napari_mshan.cli.options import Device, Source, given, with_settings
 from napari_mshan.errors import InputError
 from napari_mshan.evaluation.formatting import decisions, groups_table, sections
-from napari_mshan.runs import Run
+from napari_mshan.runs import BUNDLED, Run
 
 PRINTED_SLIDES = 100
 """Of a larger cohort, only the slides with a fault are printed."""
@@ -100,7 +100,7 @@ def evaluate(
 ) -> None:
     """Print a run's metrics, or score a run or a model on another cohort."""
     scored = Run(Path(run))
-    if not (cohort or scored.folder.is_dir()):
+    if not cohort and not scored.folder.is_dir() and (scored.folder.exists() or run in BUNDLED):
         raise InputError(f"{run}: this is not a run folder, so give a cohort to score it on")
     if cohort:
         from napari_mshan.evaluation import scoring

@@ -1,33 +1,76 @@
-"""Runs side by side, with paired tests against the first."""
+"""Runs side by side, with paired tests against each one's parent, or else the first."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
 from napari_mshan.errors import InputError, as_path
-from napari_mshan.evaluation import intervals, plots
+from napari_mshan.evaluation import plots
 from napari_mshan.evaluation.analysis import Analysis, Panel, data_url, render
-from napari_mshan.evaluation.formatting import METRICS, estimate_in, shown
-from napari_mshan.evaluation.metrics import class_auc, scored_classes
+from napari_mshan.evaluation.formatting import estimate_in, shown
+from napari_mshan.evaluation.metrics import NO_CALL
+from napari_mshan.evaluation.paired import paired_tests, seed_means
 from napari_mshan.evaluation.predictions import Predictions
-from napari_mshan.evaluation.significance import holm, mcnemar
+from napari_mshan.evaluation.significance import holm
 from napari_mshan.evaluation.summary import current_metrics
 from napari_mshan.evaluation.tables import flat, roc_points
 from napari_mshan.io.outputs import write_outputs
 from napari_mshan.io.slide import StrPath
 from napari_mshan.runs import Run
+from napari_mshan.settings.recipes import PARENTS
 
-ESTIMATES = {"auc": "AUC", **METRICS, "auc_difference": "AUC difference"}
-METHOD = (
-    "A slide with no call counts as wrong, in the metrics and in McNemar's exact test, which is by "
-    "patient. Each p is against the first run, with Holm's correction. The AUC difference is on "
-    "the slides to which both runs gave a probability. Brackets hold 95% intervals."
+HEADINGS = (
+    *("Run", "AUC", "SD over seeds", "Against", "AUC difference", "Likeliest class right"),
+    *("McNemar p", "No call", "Its p", "Wrong call", "Parameters", "Seconds a slide"),
 )
+METHOD = (
+    "An ablation is tested against its parent, and any other run against the first. "
+    "Discrimination is judged on the slides to which both gave a probability: by the AUC "
+    "difference, and by McNemar's exact test of the likeliest class. No call has the same test of "
+    "its own. Tests are by patient, with Holm's correction. Brackets hold 95% intervals, and "
+    "figures are means over any seeds."
+)
+
+
+class Variant(NamedTuple):
+    """A run, or the runs of a sweep that differ only in their seed."""
+
+    folder: Path
+    metrics: list[dict[str, Any]]
+    predictions: list[Predictions]
+
+    @classmethod
+    def read(cls, folder: Path) -> Variant:
+        runs = Run(folder).repeats
+        metrics = list(map(current_metrics, runs))
+        sets = [Predictions.read(run.predictions, metrics[0]["classes"]) for run in runs]
+        return cls(folder, metrics, list(map(_in_one_order, sets)))
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(dict.fromkeys(text for stored in self.metrics for text in stored["warnings"]))
+
+    def summary(self) -> dict[str, Any]:
+        rows = []
+        for stored, predictions in zip(self.metrics, self.predictions, strict=True):
+            figures, calls = stored["figures"], predictions.calls
+            wrong = (calls != NO_CALL) & (calls != predictions.labels)
+            wrong &= (calls < len(predictions.classes)) | (predictions.labels == 0)
+            estimates = {"auc": figures["auc"], **figures["calls"], "no_call": figures["no_call"]}
+            rows.append(
+                flat(estimates | {"likeliest_accuracy": figures["likeliest"]["accuracy"]})
+                | {"wrong_call": wrong.mean()}
+                | {key: stored[key] for key in ("parameters", "seconds_per_slide")}
+            )
+        means = seed_means(rows)
+        spread = {"seeds": len(rows), "auc_sd": pd.Series([row["auc"] for row in rows]).std()}
+        return means | spread | {"parameters": round(means["parameters"])}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,6 +78,9 @@ class Comparison(Analysis):
     frame: pd.DataFrame
     """A row for each run."""
     predictions: list[Predictions]
+    """Of each run's first seed."""
+    baselines: pd.DataFrame
+    """The AUC of each linear model, which has no tiles."""
     caption: str
     simulated: bool = False
     warnings: tuple[str, ...] = ()
@@ -42,23 +88,27 @@ class Comparison(Analysis):
     @property
     def table(self) -> list[list[str]]:
         """The frame as text, under a header row."""
-        rows = [
-            ["Run", *ESTIMATES.values(), "No call", "McNemar p", "Parameters", "Seconds a slide"]
-        ]
+        rows = [list(HEADINGS)]
         for row in self.frame.to_dict("records"):
-            first = len(rows) == 1
-            cells = [shown(estimate_in(row, name)) for name in ESTIMATES]
+            tested = bool(row["against"])
             rows.append(
                 [
                     row["run"],
-                    *cells[:-1],
-                    "" if first else cells[-1],
+                    shown(estimate_in(row, "auc")),
+                    f"{row['auc_sd']:.3f}" * (row["seeds"] > 1),
+                    row["against"],
+                    shown(estimate_in(row, "auc_difference")) * tested,
+                    shown(estimate_in(row, "likeliest_accuracy")),
+                    f"{row['mcnemar_p']:.3g}" * tested,
                     f"{row['no_call']:.1%}",
-                    "" if first else f"{row['mcnemar_p']:.3g}",
+                    f"{row['no_call_p']:.3g}" * tested,
+                    f"{row['wrong_call']:.1%}",
                     f"{row['parameters']:,}",
                     f"{row['seconds_per_slide']:.3f}",
                 ]
             )
+        for row in self.baselines.to_dict("records"):
+            rows.append([row["run"], shown(estimate_in(row, "auc")), *[""] * (len(HEADINGS) - 2)])
         return rows
 
     def describe(self) -> list[str]:
@@ -66,21 +116,21 @@ class Comparison(Analysis):
         return [title, *(f"Warning: {warning}" for warning in self.warnings)]
 
     def make_tables(self) -> dict[str, pd.DataFrame]:
-        return {"comparison": self.frame}
+        return {"comparison": self.frame, "comparison-baselines": self.baselines}
 
     def make_panels(self) -> dict[str, Panel]:
         names = list(self.frame["run"])
         points = pd.concat(map(roc_points, names, self.predictions, strict=True), ignore_index=True)
-        areas = self.frame[["run", "auc", "auc_low", "auc_high"]]
+        areas = pd.concat([self.frame[self.baselines.columns], self.baselines])
 
         def forest(axes: Axes) -> None:
-            plots.estimates(axes, areas, names, "auc")
+            plots.estimates(axes, areas, list(areas["run"]), "auc")
             axes.set_xlabel("AUC, with its 95% interval")
 
         curves = partial(plots.roc, points=points, colours=plots.other_colours(names))
         return {
             "comparison-roc": Panel(curves, points, 3.2),
-            "comparison-auc": Panel(forest, areas, 1 + 0.16 * len(names)),
+            "comparison-auc": Panel(forest, areas, 1 + 0.16 * len(areas)),
         }
 
     def write(self, page: Path) -> None:
@@ -92,81 +142,59 @@ class Comparison(Analysis):
         write_outputs(page.parent, named | {page.name: html.encode()})
 
 
-def auc_difference(one: Predictions, reference: Predictions) -> intervals.Estimate | None:
-    sums = one.probabilities + reference.probabilities
-    both = ~np.isnan(sums).any(axis=1)
-    labels, patients = reference.labels[both], reference.patients[both]
-    paired = [predictions.probabilities[both] for predictions in (one, reference)]
-    first, second = (class_auc(labels, run_probabilities, patients) for run_probabilities in paired)
-    if not (first and second):
-        return None
-    classes = scored_classes(labels, len(reference.classes))
-    a, b = (
-        intervals.by_patient(
-            np.sum(
-                [
-                    intervals.auc_influences(labels == k, run_probabilities[:, k])[1]
-                    for k in classes
-                ],
-                axis=0,
-            ),
-            patients,
-        )
-        for run_probabilities in paired
-    )
-    # With a few patients the correlation is itself uncertain, so it is shrunk towards 0.
-    correlation = a @ b / (np.linalg.norm(a) * np.linalg.norm(b) + 1e-15) * (1 - 2 / len(a))
-    return intervals.difference(first, second, correlation)
-
-
 def compare(*folders: StrPath | Sequence[StrPath]) -> Comparison:
     """Runs or evaluations with the same held-out slides, one by one or in a list."""
     given = (
         run for part in folders for run in (part if isinstance(part, list | tuple) else [part])
     )
-    runs = [Run(as_path(run, "a run or its path")) for run in given]
-    if len(runs) < 2:
+    paths = [as_path(run, "a run or its path") for run in given]
+    if len(paths) < 2:
         raise InputError("A comparison needs two runs or more")
-    metrics = [current_metrics(run) for run in runs]
-    sets = [
-        _in_one_order(Predictions.read(run.predictions, run_metrics["classes"]))
-        for run, run_metrics in zip(runs, metrics, strict=True)
+    variants = list(map(Variant.read, paths))
+    _check_same_slides(variants)
+    names = [path.resolve().name for path in paths]
+    names = names if len(set(names)) == len(names) else list(map(str, paths))
+    rows = [{"run": names[0], **variants[0].summary(), "against": ""}]
+    for name, variant in zip(names[1:], variants[1:], strict=True):
+        parent = names.index(PARENTS[name]) if PARENTS.get(name) in names else 0
+        tests = paired_tests(variant.predictions, variants[parent].predictions)
+        rows.append({"run": name, **variant.summary(), "against": names[parent], **tests})
+    frame = pd.DataFrame(rows).assign(warnings=[" ".join(v.warnings) for v in variants])
+    for column in ("mcnemar_p", "no_call_p"):
+        frame[column] = [np.nan, *holm(frame[column].tolist()[1:])]
+    first = [variant.predictions[0] for variant in variants]
+    simulated = "simulated " * any(variant.metrics[0]["simulated"] for variant in variants)
+    slides, patients = len(first[0].entries), len(set(first[0].patients))
+    caption = f"{slides} {simulated}{variants[0].metrics[0]['kind']} slides of {patients} patients."
+    pairs = zip(names, variants, strict=True)
+    warnings = tuple(f"{name}: {text}" for name, variant in pairs for text in variant.warnings)
+    return Comparison(frame, first, _baselines(variants), caption, bool(simulated), warnings)
+
+
+def _check_same_slides(variants: Sequence[Variant]) -> None:
+    first = variants[0].predictions[0]
+    for folder, _, seeds in variants:
+        for predictions in seeds:
+            if not predictions.entries:
+                raise InputError(f"{folder}: this run has no held-out slides to compare on")
+            own, wanted = _identities(predictions), _identities(first)
+            if own != wanted or predictions.classes != first.classes:
+                raise InputError(
+                    f"{folder}: its test slides or labels differ from those of "
+                    f"{variants[0].folder} ({len(set(own) ^ set(wanted))} are in only one). Train "
+                    "both with the same table and split seed"
+                )
+
+
+def _baselines(variants: Sequence[Variant]) -> pd.DataFrame:
+    """Each from the first run that fitted it."""
+    rows = [
+        {"run": branch["title"], **flat({"auc": branch["auc"]})}
+        for variant in variants
+        for branch in variant.metrics[0].get("branches") or ()
+        if branch["name"].startswith("linear")
     ]
-    reference = sets[0]
-    for run, predictions in zip(runs, sets, strict=True):
-        if not predictions.entries:
-            raise InputError(f"{run.folder}: this run has no held-out slides to compare on")
-        if (
-            _identities(predictions) != _identities(reference)
-            or predictions.classes != reference.classes
-        ):
-            differing = len(set(_identities(predictions)) ^ set(_identities(reference)))
-            raise InputError(
-                f"{run.folder}: its test slides or labels differ from those of {runs[0].folder} "
-                f"({differing} are in only one). Train both with the same table and split seed"
-            )
-    names = [run.folder.resolve().name for run in runs]
-    names = names if len(set(names)) == len(names) else [str(run.folder) for run in runs]
-    right = [predictions.calls == predictions.labels for predictions in sets]
-    tests = [mcnemar(run_right, right[0], reference.patients) for run_right in right[1:]]
-    rows = []
-    for name, predictions, stored, p in zip(
-        names, sets, metrics, [np.nan, *holm(tests)], strict=True
-    ):
-        figures = stored["figures"]
-        gap = None if predictions is reference else auc_difference(predictions, reference)
-        estimates = {"auc": figures["auc"], **figures["calls"], "no_call": figures["no_call"]}
-        rows.append(
-            {"run": name, **flat(estimates | {"auc_difference": gap}), "mcnemar_p": p}
-            | {key: stored[key] for key in ("parameters", "seconds_per_slide")}
-            | {"warnings": " ".join(stored["warnings"])}
-        )
-    simulated = "simulated " * any(run_metrics["simulated"] for run_metrics in metrics)
-    slides, patients = len(reference.entries), len(set(reference.patients))
-    caption = f"{slides} {simulated}{metrics[0]['kind']} slides of {patients} patients."
-    pairs = zip(names, metrics, strict=True)
-    warnings = tuple(f"{name}: {text}" for name, stored in pairs for text in stored["warnings"])
-    return Comparison(pd.DataFrame(rows), sets, caption, bool(simulated), warnings)
+    return pd.DataFrame(rows, columns=["run", "auc", "auc_low", "auc_high"]).drop_duplicates("run")
 
 
 def _in_one_order(predictions: Predictions) -> Predictions:

@@ -10,11 +10,11 @@ from torch.nn import functional as F
 
 from napari_mshan.models.aggregator import Aggregator, Features, Maps, Output, Phase, cell_evidence
 from napari_mshan.models.bags import Batch
-from napari_mshan.models.cnn import convolutional_stem, stem_halvings
+from napari_mshan.models.cnn import block, convolutional_stem, stem_halvings
 from napari_mshan.models.encoder import Encoding, TileEncoder
 from napari_mshan.models.mamba import Mamba
 from napari_mshan.models.network import Network
-from napari_mshan.models.pseudo_labels import hybrid_loss, pseudo_labels
+from napari_mshan.models.pseudo_labels import PROBE_UNTIL, hybrid_loss, pseudo_labels
 from napari_mshan.settings.components import DSAGLSettings, VSSMambaSettings
 
 LARGEST_SCAN = 16
@@ -51,7 +51,9 @@ class VSSMamba(TileEncoder):
             channels = wide if depth else narrow
             if settings.mamba and settings.mamba_depth:
                 stages += [
-                    Mamba(channels, settings.mamba_expansion),
+                    Mamba(channels, settings.mamba_expansion)
+                    if settings.scan
+                    else block(channels, channels),
                     nn.Dropout(dropout),
                     ChannelAttention(),
                 ]
@@ -192,8 +194,11 @@ class DSAGL(Aggregator):
         def labelling(scores: Tensor, labels: Tensor, slides: Tensor, progress: float) -> Tensor:
             return pseudo_labels(scores, labels, slides, kind, progress)
 
-        if not self.student:
-            return [Phase("bags", self.teacher_loss)]
+        if not self.student:  # the teacher then starts from the probe's labels itself
+            start = Phase("tiles", self.student_loss, None, labelling, (0, PROBE_UNTIL))
+            return [Phase("bags", self.teacher_loss)] + [
+                start._replace(uses_probe=True)
+            ] * self.uses_probe
         if alternation == "joint":
             return [
                 Phase("bags", self.joint_loss, pseudo_labels=labelling, uses_probe=self.uses_probe)
@@ -217,7 +222,7 @@ class DSAGL(Aggregator):
 
     def student_loss(self, network: Network, batch: Batch) -> Tensor:
         """Each of the batch's bags is one tile."""
-        assert self.student
+        scorer = self.student or self.teacher
         in_order = batch.targets[:, 0]
         stacked = torch.empty_like(in_order).index_copy_(0, batch.slots[:, 0], in_order)
         logits, blends, teacher = [], [], []
@@ -229,7 +234,7 @@ class DSAGL(Aggregator):
                 stack = stack.lerp(stack.roll(1, 0), share[..., None, None])
                 targets = targets.lerp(targets.roll(1, 0), share)
             cells = network.encode(stack).cells
-            logits.append(self._pooled(self.student(cells)))
+            logits.append(self._pooled(scorer(cells)))
             blends.append(targets)
             with torch.no_grad():
                 own = self._pooled(self.teacher(cells)) if self.settings.teacher_head else targets

@@ -38,7 +38,7 @@ class ResidualDSAGL(DSAGL):
 
     def phases(self) -> list[Phase]:
         teacher, *student = super().phases()
-        if student and self.settings.alternation == "alternating":
+        if self.student and self.settings.alternation == "alternating":
             teacher = teacher._replace(
                 bag_size=TEACHER_BAG, rate=TEACHER_RATE, batch_statistics=False
             )

@@ -9,6 +9,8 @@ from napari_mshan.settings.components import DSAGLSettings
 
 CLEAN_QUANTILE = 0.85
 """Below this quantile of the normal slides' scores, a tile is taken to be negative."""
+PROBE_UNTIL = 0.3
+"""A linear probe alone labels tiles for this share of training."""
 WARM_UP = 0.2
 """For this share of training the scores mean little, and tiles take their slide's label."""
 SETTLED, FINAL_SMOOTHING = 0.45, 0.02

@@ -49,6 +49,9 @@ class CNNSettings(_ConvolutionalSettings, _Embedding):
 
 class VSSMambaSettings(_ConvolutionalSettings):
     mamba: bool = setting(True, "VSSMamba's three paths, in place of a plain CNN.", inherited=True)
+    scan: bool = setting(
+        True, "Mamba blocks, in place of 3×3 convolutions.", inherited=True, needs="mamba"
+    )
     mamba_depth: int = setting(1, "Its Mamba blocks.", inherited=True, ge=0, le=6)
     mamba_expansion: int = setting(
         1, "How much a Mamba block widens its input.", inherited=True, needs="mamba", ge=1, le=4

@@ -16,6 +16,7 @@ CONSTANTS = {
     "offset_gain": 30.0,
     "correction": 0.1,
     "top_tiles": 8,
+    "scan": True,
     "smallest_map": None,
     "teacher_head": False,
     "bag_tiles": None,

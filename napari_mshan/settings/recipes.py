@@ -90,7 +90,7 @@ ABLATIONS: dict[str, dict[str, Options]] = {
     "dsagl": {
         "no-student": {"student": False},
         "no-fasa": {"fasa": False},
-        "cnn": {"mamba": False},
+        "cnn": {"scan": False},
         "depth-0": {"mamba_depth": 0},
         "depth-2": {"mamba_depth": 2},
         "no-kl": {"distillation": 0.0},
@@ -108,6 +108,7 @@ VARIANTS: dict[str, Options] = {name: {"arch": name} for name in architectures()
     for name, options in ablations.items()
 }
 """What a sweep can run."""
+PARENTS = {f"{arch}-{name}": arch for arch, ablations in ABLATIONS.items() for name in ablations}
 
 
 def picture_recipe(preset: str, side: int) -> Options:

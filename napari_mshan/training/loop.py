@@ -16,6 +16,7 @@ from napari_mshan.evaluation.metrics import auc
 from napari_mshan.models.aggregator import Phase
 from napari_mshan.models.network import Network
 from napari_mshan.models.outline_loss import OUTLINE_PHASE
+from napari_mshan.models.pseudo_labels import PROBE_UNTIL
 from napari_mshan.training.augmentation import draw_uniforms
 from napari_mshan.training.batches import TileSource, embed
 from napari_mshan.training.cache import Cache
@@ -23,8 +24,8 @@ from napari_mshan.training.checkpoint import State
 from napari_mshan.training.processes import share_of, sum_gradients, summed
 from napari_mshan.training.schedule import Epoch, Schedule
 
-PROBE_UNTIL, PROBE_WEIGHT = 0.3, 0.5
-"""The probe alone labels tiles for this share of training; then it has this weight."""
+PROBE_WEIGHT = 0.5
+"""The probe's weight in the pseudo-labels, once the network's scores count too."""
 PROBE_PROGRESS = 0.43
 """With a probe, pseudo-labels start as confident as they would otherwise be at this share."""
 TILE_BATCH_PIXELS, TILE_BATCH = 65_536, (16, 64)

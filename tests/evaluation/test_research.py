@@ -17,6 +17,7 @@ from napari_mshan import (
 )
 from napari_mshan.io.tables import read_table
 from napari_mshan.phantom.cohort import Phantom
+from napari_mshan.runs import Run
 from napari_mshan.settings.recipes import VARIANTS
 from napari_mshan.settings.registry import architectures
 from napari_mshan.training.band_ranking import forward_selection
@@ -46,6 +47,8 @@ def test_a_sweep_trains_every_variant_on_one_split_and_compares_them(
     invoke("sweep", table, *groups, "--out", tmp_path / "all", *options)
     by_run = {row["run"]: row for row in read_table(tmp_path / "all/comparison.csv")}
     assert list(by_run) == list(VARIANTS)
+    against = [by_run[name]["against"] for name in ("mshan", "abmil", "dsagl", "dsagl-joint")]
+    assert against == ["", "mshan", "mshan", "dsagl"]
     assert len({(tmp_path / "all" / name / "splits.csv").read_bytes() for name in VARIANTS}) == 1
     results = {name: diagnose(tumour, tmp_path / "all" / name) for name in VARIANTS}
     assert len({result.logits.tobytes() for result in results.values()}) == len(VARIANTS)
@@ -56,6 +59,19 @@ def test_a_sweep_trains_every_variant_on_one_split_and_compares_them(
             == (91, 70)
         )
         assert results[name].band_attention.sum() == pytest.approx(1)
+
+
+def test_a_sweep_repeats_each_variant_and_its_parent_for_each_seed(bag_cohort, tmp_path):
+    arguments = ("sweep", bag_cohort, "--out", tmp_path, "--epochs=1", "--seeds=3,4")
+    assert "does not read scan" in making.invoke(*arguments, "dsagl-cnn").stderr
+    assert not list(tmp_path.iterdir())
+    assert "Linear baseline" in invoke(*arguments, "dsagl-no-kl")
+    parent, ablation = read_table(tmp_path / "comparison.csv")
+    assert (parent["run"], ablation["against"], ablation["seeds"]) == ("dsagl", "dsagl", "2")
+    runs = Run(tmp_path / "dsagl").repeats
+    assert [run.read_record()["settings"]["seed"] for run in runs] == [3, 4]
+    areas = [run.read_metrics()["figures"]["auc"]["value"] for run in runs]
+    assert float(parent["auc"]) == pytest.approx(np.mean(areas))
 
 
 def test_comparison_is_paired_and_refuses_other_test_slides(run, split_cohort, cohort, tmp_path):

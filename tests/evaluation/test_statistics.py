@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from napari_mshan.evaluation.comparison import auc_difference
 from napari_mshan.evaluation.intervals import auc_estimate, mean_share, proportion
 from napari_mshan.evaluation.metrics import call_metrics
+from napari_mshan.evaluation.paired import auc_difference, paired_tests
 from napari_mshan.evaluation.predictions import Predictions, SlidePrediction
 from napari_mshan.evaluation.significance import holm, mann_whitney_p, mcnemar
 from napari_mshan.evaluation.summary import cautions
@@ -158,3 +158,17 @@ def test_a_pair_at_chance_does_not_hide_behind_the_mean():
     logits = rng.normal(size=(90, 3)) + 8 * np.c_[labels == 0, labels > 0, labels > 0]
     (said,) = cautions(predictions(labels, np.exp(logits), np.arange(90), "nab"))
     assert "no better than chance at telling b from a" in said
+
+
+def test_abstention_alone_is_no_difference_in_discrimination():
+    def predictions(calling):
+        entries = []
+        for index in range(40):
+            label, p = ("normal", "tumour")[index % 2], 0.3 + 0.4 * (index % 2)
+            named = (str(index), str(index), label, "test", label * calling, "", "")
+            entries.append(SlidePrediction(*named, [1 - p, p]))
+        return Predictions(["normal", "tumour"], entries)
+
+    tests = paired_tests([predictions(False)] * 3, [predictions(True)] * 2)
+    assert (tests["auc_difference"], tests["mcnemar_p"]) == (0, 1)
+    assert tests["no_call_p"] == pytest.approx(2 * 0.5**40)
