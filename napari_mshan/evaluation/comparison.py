@@ -127,7 +127,8 @@ class Comparison(Analysis):
             plots.estimates(axes, areas, list(areas["run"]), "auc")
             axes.set_xlabel("AUC, with its 95% interval")
 
-        curves = partial(plots.roc, points=points, colours=plots.other_colours(names))
+        colours = dict(zip(names, plots.OTHER_COLOURS, strict=False))  # any more are grey
+        curves = partial(plots.roc, points=points, colours=colours)
         return {
             "comparison-roc": Panel(curves, points, 3.2),
             "comparison-auc": Panel(forest, areas, 1 + 0.16 * len(areas)),

@@ -188,7 +188,7 @@ def test_the_screen_fits_and_comes_back(qtbot, viewer, listed):
     window.resize(1366, 740)
     for name in ("slide009", "slide001"):
         open_named(qtbot, listed, name)
-        check()
+        qtbot.waitUntil(check)
     for name in ("Worklist", "Diagnosis", "Review screen"):
         viewer.window.remove_dock_widget(screen.find(viewer, name))
         QApplication.processEvents()
@@ -197,6 +197,6 @@ def test_the_screen_fits_and_comes_back(qtbot, viewer, listed):
             banner.parent().hide()  # as its entry in the Plugins menu does
         else:
             viewer.window.add_plugin_dock_widget("napari-mshan", "Review screen")
-        check()
+        qtbot.waitUntil(check)
     press(qtbot, viewer, "O")
     assert not (viewer.layers["Evidence"].visible or viewer.layers["Hotspots"].visible)
