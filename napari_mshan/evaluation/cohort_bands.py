@@ -56,7 +56,7 @@ class CohortBands(Analysis):
         """Of the signed difference at the evidence, the highest first."""
         bands, rows = self.model.card.acquisition.bands, []
         for name, (mean, low, high) in self.evidence.items():
-            own = []
+            own: list[tuple[int, np.ndarray]] = []
             for sign in (1, -1):
                 curve = np.pad((sign * mean).clip(0), 1)
                 tops = find_peaks(curve, prominence=PROMINENCE * np.abs(mean).max())[0]
@@ -177,7 +177,7 @@ def bands(
         raise InputError(f"{final.name}: this model reads feature bags, which have no bands")
     kind, chosen = _held_out(studied)
     patients, curves, channels, on_shape = [], [], [], 0
-    differences = defaultdict(list)
+    differences: dict[str, list] = defaultdict(list)
     for (row, _, slide), scorer in with_progress(chosen, "Explaining slides", progress):
         if (result := score(slide, scorer, device=device)).valid:
             patients.append(row.patient)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from scipy import linalg, optimize
 from scipy.spatial import KDTree
 
@@ -106,23 +107,12 @@ def read_endmembers(path: Path, reader: SpectrumReader, scale: str | None = None
 
     A heading that ends in '(absorbance)' or '(transmittance)' states its `scale`.
     """
-    header, *rows = max(readings(path).values(), key=lambda cells: len(cells and cells[0])) or [[]]
-    try:
-        cells = [
-            [cell.replace(",", ".").strip() or "nan" for cell in row] for row in rows if any(row)
-        ]
-        positions, *columns = np.array(cells, float).reshape(-1, len(header)).T
-        if re.fullmatch(r"[\d.,\s]+", header[0]) or not (len(positions) and columns):
-            raise ValueError("no headings, or no spectra")
-    except ValueError as error:
-        raise InputError(
-            f"{path}: a table of spectra has a row of headings, then wavelengths in its first "
-            "column and numbers in the others"
-        ) from error
+    header, (positions, *columns) = _read_spectra(path)
     axis, endmembers = reader.axis[reader.kept], {}
     positions = positions if reader.display.wavelengths is None else nanometres(positions, path)
     for heading, column in zip(map(from_text, header[1:]), columns, strict=True):
-        name, stated = re.fullmatch(r"(?s)(.*?)\s*(?:\(([a-z ]+)\))?", heading.strip()).groups()  # type: ignore[union-attr]
+        name, stated = re.fullmatch(r"(?si)(.*?)\s*(?:\(([a-z ]+)\))?", heading.strip()).groups()  # type: ignore[union-attr]
+        stated = stated and stated.lower()
         if stated in ("sd", "pixels", "attention", "difference"):
             continue
         if stated not in ("absorbance", "transmittance", "stored values"):
@@ -138,6 +128,34 @@ def read_endmembers(path: Path, reader: SpectrumReader, scale: str | None = None
             path, reader, values, stated
         )
     return endmembers
+
+
+def _read_spectra(path: Path) -> tuple[list[str], np.ndarray]:
+    """The headings and their columns, the wavelengths first. Titles above them are skipped."""
+    cells, numbers = max(
+        map(_numbers, readings(path).values()), key=lambda pair: pair[1].count().sum()
+    )
+    worded = (cells.notna() & numbers.isna()).to_numpy()
+    top = max(np.flatnonzero(worded[:, :1]), default=len(cells))
+    if cells.shape[1] < 2 or top >= len(cells) - 1:
+        raise InputError(
+            f"{path}: a table of spectra has a row of headings, then wavelengths in its first "
+            "column and numbers in the others"
+        )
+    if len(words := cells.to_numpy()[top + 1 :][worded[top + 1 :]]):
+        raise InputError(f"{path}: {words[0]!r} is not a number")
+    header = cells.iloc[top].fillna("").tolist()
+    order = np.argsort([not name.lower().startswith("wavelength") for name in header], stable=True)
+    return [header[index] for index in order], numbers.to_numpy(float)[top + 1 :].T[order]
+
+
+def _numbers(rows: list[list[str]]) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The cells without empty rows and columns, as text and as numbers."""
+    cells = pd.DataFrame(
+        [dict(enumerate(cell.strip() or None for cell in row)) for row in rows], dtype=object
+    )
+    cells = cells.dropna(how="all").dropna(how="all", axis=1)
+    return cells, cells.map(lambda cell: pd.to_numeric(str(cell).replace(",", "."), "coerce"))
 
 
 def _on_linear_scale(

@@ -63,7 +63,9 @@ def test_a_sweep_trains_every_variant_on_one_split_and_compares_them(
 
 def test_a_sweep_repeats_each_variant_and_its_parent_for_each_seed(bag_cohort, tmp_path):
     arguments = ("sweep", bag_cohort, "--out", tmp_path, "--epochs=1", "--seeds=3,4")
-    assert "does not read scan" in making.invoke(*arguments, "dsagl-cnn", "--encoder=resnet18").stderr
+    assert (
+        "does not read scan" in making.invoke(*arguments, "dsagl-cnn", "--encoder=resnet18").stderr
+    )
     assert not list(tmp_path.iterdir())
     assert "Linear baseline" in invoke(*arguments, "dsagl-no-kl")
     parent, ablation = read_table(tmp_path / "comparison.csv")

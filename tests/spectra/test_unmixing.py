@@ -66,6 +66,20 @@ def test_any_text_gives_bands_or_spectra_or_a_message(mixture, tmp_path, text):
         assert all(len(v) == 40 for v in read_endmembers(tmp_path / "s.csv", reader).values())
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "nm,A (absorbance)\n300,0.5\n1100,0.5\n",
+        "Scans;3\n\nWavelength;A (ABSORBANCE);\n300;0,5;\n1100;0,5;\n",
+        "A (absorbance),wavelength_nm\n0.5,300\n0.5,1100\n",
+    ],
+)
+def test_a_table_of_spectra_reads_however_it_was_saved(mixture, tmp_path, text):
+    (tmp_path / "s.csv").write_text(text)
+    found = read_endmembers(tmp_path / "s.csv", spectrum_reader(mixture[0], []))
+    assert list(found) == ["A"] and found["A"] == pytest.approx(0.5)
+
+
 def test_components_are_those_of_the_whole_picture(mixture):
     cube = -np.log(mixture[0].fields[0].calibrated()).transpose(1, 2, 0).astype(float)
     stats = spectral.calc_stats(cube)
