@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from napari_mshan import load_model, train
+from napari_mshan.evaluation.run_analysis import RunAnalysis
 from napari_mshan.phantom.cohort import Phantom
 from napari_mshan.training import builder, protocols
 from tests.bags import simulated_features, write_bag
@@ -29,6 +30,12 @@ def pytest_runtest_makereport(item):
     if report.skipped and os.environ.get("MSHAN_NO_SKIPS") and "GPU" not in str(report.longrepr):
         report.outcome = "failed"
     return report
+
+
+def pytest_collection_modifyitems(items):
+    """The slow ones first, so that parallel workers finish together."""
+    slow = ("tests/training", "tests/gui", "tests/evaluation", "tests/test_notebook")
+    items.sort(key=lambda item: not item.nodeid.startswith(slow))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -138,3 +145,9 @@ def no_range(monkeypatch):
 def one_fit(monkeypatch, no_range):
     """Nor any inner folds."""
     monkeypatch.setattr(protocols, "ENOUGH_VALIDATION_PATIENTS", 1)
+
+
+@pytest.fixture
+def no_plots(monkeypatch):
+    """Reports without figures, for tests that train often and look at none."""
+    monkeypatch.setattr(RunAnalysis, "make_panels", lambda _: {})

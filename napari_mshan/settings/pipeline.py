@@ -112,7 +112,9 @@ class TrainingSettings(Section):
     )
     hard_mining: bool = setting(True, "A slide with more tiles gives mostly its top-scoring ones.")
     balance_classes: bool = setting(True, "Weigh each class of slide equally in the loss.")
-    gradient_limit: float = setting(2.0, "Clip the gradient's norm to this; 0 for none.", ge=0)
+    gradient_limit: float = setting(
+        2.0, "Clip the gradient's norm to this; 0 for none.", ge=0, le=1000
+    )
     augment: bool = setting(True, "Flip, turn and shift the training tiles.")
     drift: float = setting(
         0.02, "The strength of the lamp, thickness and stain augmentation.", ge=0, le=0.2

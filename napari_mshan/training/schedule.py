@@ -20,7 +20,7 @@ A spectral signature is found early. Later epochs go on shape, which the other r
 """
 FROZEN_STEPS, FROZEN_EPOCHS = 160, (4, 80)
 """An aggregator on frozen features starts from a linear probe, and would soon overfit."""
-TOLERANCE = 0.03
+TOLERANCE, NEARLY_ALL = 0.03, 0.999
 PLATEAU_EPOCHS, PLATEAU_FACTOR = 10, 0.5
 
 
@@ -63,7 +63,9 @@ class Schedule:
 
     def spent(self, history: Sequence[Epoch]) -> float:
         """The share of the epochs, or of the time if that is more. Phases begin by it."""
-        return max(len(history) / self.epochs, min(self._share_of_time(history), 0.999))
+        if 0 < len(history) == self.epochs - 1:  # however few the epochs, the last phase runs
+            return NEARLY_ALL
+        return max(len(history) / self.epochs, min(self._share_of_time(history), NEARLY_ALL))
 
     def rate(self, history: Sequence[Epoch], within: float) -> float:
         """The learning rate at the share `within` of the epoch that follows `history`."""

@@ -35,7 +35,7 @@ def invoke(*arguments):
 
 
 def test_a_sweep_trains_every_variant_on_one_split_and_compares_them(
-    split_cohort, tmp_path, tumour
+    split_cohort, tmp_path, tumour, no_plots
 ):
     rows = rows_of(split_cohort)
     table = write_rows(
@@ -61,7 +61,7 @@ def test_a_sweep_trains_every_variant_on_one_split_and_compares_them(
         assert results[name].band_attention.sum() == pytest.approx(1)
 
 
-def test_a_sweep_repeats_each_variant_and_its_parent_for_each_seed(bag_cohort, tmp_path):
+def test_a_sweep_repeats_each_variant_and_its_parent_for_each_seed(bag_cohort, tmp_path, no_plots):
     arguments = ("sweep", bag_cohort, "--out", tmp_path, "--epochs=1", "--seeds=3,4")
     assert (
         "does not read scan" in making.invoke(*arguments, "dsagl-cnn", "--encoder=resnet18").stderr

@@ -8,7 +8,7 @@ from napari_mshan.settings.registry import AGGREGATORS, ENCODERS, Component
 from napari_mshan.spectra.domain_checks import CHECKS, DomainCheck
 from tests.making import rows_of
 
-pytestmark = pytest.mark.usefixtures("one_fit")
+pytestmark = pytest.mark.usefixtures("one_fit", "no_plots")
 
 
 @pytest.fixture(autouse=True)

@@ -10,7 +10,7 @@ from napari_mshan.io.cohort import read_cohort
 from napari_mshan.io.patients import patient_key
 from tests.making import invoke, rows_of, write_rows
 
-pytestmark = pytest.mark.usefixtures("one_fit")
+pytestmark = pytest.mark.usefixtures("one_fit", "no_plots")
 
 
 def relabelled(cohort, tmp_path, normal="normal", tumour="tumour", cells=()):

@@ -29,8 +29,8 @@ def test_a_nest_is_found_and_drawn_where_it_lies(bag_run, tmp_path):
 
 
 @pytest.mark.parametrize("arch", architectures()[1:])
-def test_every_aggregator_learns_from_bags(bag_cohort, tmp_path, arch):
-    metrics = train(bag_cohort, tmp_path, arch=arch, folds=2).read_metrics()
+def test_every_aggregator_learns_from_bags(bag_cohort, tmp_path, no_plots, arch):
+    metrics = train(bag_cohort, tmp_path, arch=arch, folds=2, epochs=12).read_metrics()
     assert metrics["figures"]["auc"]["value"] > 0.9
 
 

@@ -13,7 +13,7 @@ from napari_mshan.messages import SEEN
 from tests.making import SPLIT, invoke, rewrite, rows_of, write_cube, write_rows
 from tests.scans import simulated_scan, write_scan
 
-pytestmark = pytest.mark.usefixtures("one_fit")
+pytestmark = pytest.mark.usefixtures("one_fit", "no_plots")
 
 RESAVED = {
     "as it is": {},

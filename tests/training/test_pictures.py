@@ -14,7 +14,7 @@ from napari_mshan.training.augmentation import Augmenter, draw_uniforms
 from napari_mshan.training.probe import ridge
 from tests.making import write_rows
 
-pytestmark = pytest.mark.usefixtures("one_fit")
+pytestmark = pytest.mark.usefixtures("one_fit", "no_plots")
 
 SLIDES, PATCHES = 30, 10
 

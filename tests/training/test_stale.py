@@ -9,7 +9,7 @@ from napari_mshan import InputError, open_cube, train
 from napari_mshan.runs import BUNDLED
 from tests.making import SPLIT, invoke, rows_of, write_cube, write_rows
 
-pytestmark = pytest.mark.usefixtures("one_fit")
+pytestmark = pytest.mark.usefixtures("one_fit", "no_plots")
 
 COLUMNS = (*SPLIT, "white", "wavelengths", "scale", "pixel_size", "batch")
 

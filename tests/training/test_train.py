@@ -114,7 +114,7 @@ def test_oversized_slides_keep_their_nest(tmp_path, monkeypatch, no_range):
 
 
 @pytest.mark.usefixtures("one_fit")
-def test_paper_preset_trains_on_every_band(split_cohort, tmp_path, no_range):
+def test_paper_preset_trains_on_every_band(split_cohort, tmp_path, one_fit):
     model = load_model(train(split_cohort, tmp_path / "run", preset="paper", epochs=1))
     assert model.basis.projection.shape == (128, 128)
     assert [branch.weight.shape for branch in model.network.encoder.convolutions.branches] == [
