@@ -171,7 +171,10 @@ def test_the_screen_fits_and_comes_back(qtbot, viewer, listed):
 
     def check():
         qtbot.wait(100)
-        docks = [screen.find(viewer, name) for name in ("Worklist", "Review screen", "Diagnosis")]
+        names = ["Worklist", "Review screen", "Diagnosis"]
+        docks = [screen.find(viewer, name) for name in names]
+        # A dock gets its short title once it has settled, which is when it may add the banner.
+        assert [dock and dock.parent().windowTitle() for dock in docks] == names
         left, top, right = (dock.parent().geometry() for dock in docks)
         assert window.size().width() == 1366 and window.height() == 740
         assert left.right() < top.left() < top.right() < right.left()
