@@ -101,7 +101,7 @@ class CohortCheck(Analysis):
             own = self.spectra[self.rows[by] == name]
             curves.append(plots.Curve(name, bands.axis, own.mean(axis=0), own.std(axis=0), colour))
             columns |= {f"mean({name})": own.mean(axis=0), f"sd({name})": own.std(axis=0)}
-        unit = "Absorbance" if acquisition.quantity == "transmittance" else "−log counts"
+        unit = plots.absorbance_name(acquisition)
         draw = partial(
             plots.spectra,
             curves=curves,

@@ -102,7 +102,7 @@ class CohortBands(Analysis):
     def make_panels(self) -> dict[str, Panel]:
         acquisition, table = self.model.card.acquisition, self.tables["bands"]
         bands, colours = acquisition.bands, plots.class_colours(self.model.classes)
-        unit = "Absorbance" if acquisition.quantity == "transmittance" else "−log counts"
+        unit = plots.absorbance_name(acquisition)
         curves = [
             plots.Curve(name, bands.axis, rows.mean(), rows.std(ddof=0), colours[name])
             for name, rows in self.spectra.items()

@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
 from matplotlib.ticker import MaxNLocator
 
+from napari_mshan.spectra.acquisition import Acquisition
 from napari_mshan.spectra.resampling import Bands
 
 if TYPE_CHECKING:
@@ -59,6 +60,10 @@ def learning_curves(axes: Axes, history: Sequence[dict[str, str]]) -> None:
 
 def band_axis_name(bands: Bands) -> str:
     return "Band" if bands.wavelengths is None else "Wavelength (nm)"
+
+
+def absorbance_name(acquisition: Acquisition) -> str:
+    return "Absorbance" if acquisition.quantity == "transmittance" else "−log counts"
 
 
 def band_column(bands: Bands) -> str:

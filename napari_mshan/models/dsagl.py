@@ -194,21 +194,16 @@ class DSAGL(Aggregator):
         def labelling(scores: Tensor, labels: Tensor, slides: Tensor, progress: float) -> Tensor:
             return pseudo_labels(scores, labels, slides, kind, progress)
 
-        if not self.student:  # the teacher then starts from the probe's labels itself
-            start = Phase("tiles", self.student_loss, None, labelling, (0, PROBE_UNTIL))
-            return [Phase("bags", self.teacher_loss)] + [
-                start._replace(uses_probe=True)
-            ] * self.uses_probe
+        teacher = Phase("bags", self.teacher_loss, self.student)
+        tiles = Phase("tiles", self.student_loss, None, labelling, uses_probe=self.uses_probe)
+        if not self.student and self.uses_probe:  # the teacher starts from its labels itself
+            return [teacher, tiles._replace(span=(0, PROBE_UNTIL))]
+        if not self.student:
+            return [teacher]
         if alternation == "joint":
-            return [
-                Phase("bags", self.joint_loss, pseudo_labels=labelling, uses_probe=self.uses_probe)
-            ]
+            return [tiles._replace(batches="bags", loss=self.joint_loss)]
         first, second = ((0, 0.5), (0.5, 1)) if alternation == "sequential" else ((0, 1), (0, 1))
-        student = Phase("tiles", self.student_loss, self.teacher, labelling, second)
-        return [
-            Phase("bags", self.teacher_loss, self.student, span=first),
-            student._replace(uses_probe=self.uses_probe),
-        ]
+        return [teacher._replace(span=first), tiles._replace(frozen=self.teacher, span=second)]
 
     def loss(self, output: Output, batch: Batch) -> Tensor:
         """Binary cross-entropy, for each class against the normal one."""
