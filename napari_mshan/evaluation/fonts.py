@@ -39,9 +39,9 @@ def _advance(letter: str) -> float:
     return font.load_char(ord(letter)).linearHoriAdvance / 2**16 / 100
 
 
-@cache
 def _font(family: str) -> FT2Font:
-    return FT2Font(font_manager.findfont(font_manager.FontProperties(family=[family])))
+    """A font is not safe to share between threads, so matplotlib keeps one for each."""
+    return font_manager.get_font(font_manager.findfont(font_manager.FontProperties([family])))
 
 
 @cache

@@ -19,7 +19,7 @@ from napari_mshan.gui.plot import Plot
 from napari_mshan.gui.settings_form import SettingsForm
 from napari_mshan.gui.tasks import TaskRunner
 from napari_mshan.gui.training_process import TrainingProcess
-from napari_mshan.gui.widgets import WARNING, Bar, Dock, Text, button, device_box, row
+from napari_mshan.gui.widgets import WARNING, Bar, Dock, Text, button, device_box, later, row
 from napari_mshan.io.discovery import Discovery, Folders, UnclearFolders, draft_cohort
 from napari_mshan.io.tables import read_table
 from napari_mshan.progress import Progress
@@ -93,6 +93,7 @@ class TrainDock(Dock):
             self.follow(self.state.viewer.events.theme, plot.restyle)
         self.closed.connect(self.process.stop)
         self.closed.connect(self.checker.cancel)
+        self.closed.connect(self._redraw.stop)
         self._refresh()
 
     @property
@@ -191,7 +192,7 @@ class TrainDock(Dock):
             self.state.use_model(str(self.run.folder), again=True)
             self._draw_curves()
         self._refresh()
-        QTimer.singleShot(0, self._scroll_down)
+        later(self, self._scroll_down)
 
     def _scroll_down(self) -> None:
         self.verticalScrollBar().setValue(self.verticalScrollBar().maximum())

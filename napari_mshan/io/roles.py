@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -36,6 +37,7 @@ def words_of(name: str) -> list[str]:
     return re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
 
+@lru_cache(2**16)  # each slide of a cohort asks about every file beside it
 def role_of(name: str) -> str | None:
     """'white' or 'dark', if the name says 'ref' too or has no other words; else None."""
     words = [w for w in words_of(name.split(".")[0]) if not w.isdigit() and w not in ("rad", "nm")]

@@ -1,6 +1,7 @@
 import json
 import re
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +14,7 @@ from napari_mshan import diagnose, open_slide
 from napari_mshan.cli.app import app
 from napari_mshan.diagnosis.hotspots import find_hotspots
 from napari_mshan.diagnosis.maps import FieldMaps, Grid
-from napari_mshan.evaluation.fonts import printable
+from napari_mshan.evaluation.fonts import _advance, printable
 from napari_mshan.review.exports import export_slide
 from napari_mshan.review.store import SignOff
 from napari_mshan.review.tables import export_cohort
@@ -104,3 +105,13 @@ def test_a_mistyped_finding_is_no_training_label(normal, tumour, tmp_path):
         for path, finding in ((normal, "normal"), (tumour, "tumuor"))
     ]
     assert export_cohort(tmp_path / "c.csv", entries, [], ["normal", "tumour"]) == (1, 1)
+
+
+def test_two_reports_can_measure_their_text_at_once():
+    letters = list(filter(str.isalpha, map(chr, range(0x17F))))
+
+    def measure(_):
+        return sum(map(_advance.__wrapped__, letters))
+
+    with ThreadPoolExecutor(4) as threads:
+        assert set(threads.map(measure, range(24))) == {measure(None)}
