@@ -41,7 +41,8 @@ def _advance(letter: str) -> float:
 
 def _font(family: str) -> FT2Font:
     """A font is not safe to share between threads, so matplotlib keeps one for each."""
-    return font_manager.get_font(font_manager.findfont(font_manager.FontProperties([family])))
+    properties = font_manager.FontProperties(family=[family])
+    return font_manager.get_font(font_manager.findfont(properties))
 
 
 @cache

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from glob import glob
 from pathlib import Path
 
 import numpy as np
@@ -71,9 +70,7 @@ class References:
 
     def _in(self, folder: Path, role: str) -> list[Cube]:
         if (folder, role) not in self._found:
-            named = sorted(
-                folder / name for name in glob("*", root_dir=folder) if role_of(name) == role
-            )
+            named = sorted(file for file in folder.glob("[!.]*") if role_of(file.name) == role)
             files = [file for file in named if is_file(file)]
             taken = {field.path.absolute() for field in self._fields}
             self._found[folder, role] = [
