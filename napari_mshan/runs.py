@@ -81,6 +81,11 @@ class Run(Displayed):
         return self.folder / "methods.txt"
 
     @property
+    def cost(self) -> Path:
+        """Parameters, operations and memory by bag size, for a run of a sweep."""
+        return self.folder / "cost.csv"
+
+    @property
     def figures(self) -> Path:
         return self.folder / "figures"
 

@@ -9,6 +9,7 @@ import typer
 from napari_mshan.cli.console import print_table, reporting, warn
 from napari_mshan.cli.options import Device, Source, given, with_settings
 from napari_mshan.errors import InputError
+from napari_mshan.progress import with_progress
 from napari_mshan.runs import Run
 
 if TYPE_CHECKING:
@@ -31,10 +32,14 @@ def sweep(
     ],
     out: Annotated[Path, typer.Option(help="A folder for the runs. A stopped sweep goes on.")],
     seeds: Annotated[str | None, typer.Option(help="Repeat each for seeds such as 0,1,2.")] = None,
+    own_encoders: Annotated[
+        bool, typer.Option("--own-encoders", help="Each architecture keeps its own learnt encoder.")
+    ] = False,
     device: Device = None,
     **options: Any,
 ) -> None:
     """Train several architectures or ablations on the same splits and seeds, and compare them."""
+    from napari_mshan.evaluation.cost import write_cost
     from napari_mshan.training import sweeps
 
     with reporting() as progress:
@@ -43,10 +48,13 @@ def sweep(
             out,
             sweeps.named_variants(variants),
             seeds=_numbers(seeds, "--seeds", "0,1,2") if seeds else (),
+            own_encoders=own_encoders,
             device=device,
             progress=progress,
             **given(options),
         )
+        for run in with_progress(runs, "Counting operations", progress):
+            write_cost(run.repeats[0])
     metrics = runs[0].repeats[0].read_metrics()
     typer.echo(f"The normal class is {metrics['classes'][0]}.")
     if len(runs) == 1:
@@ -158,5 +166,6 @@ def _compare(runs: Sequence[Run], page: Path) -> None:
     compared = comparison.compare(*runs)
     compared.write(page)
     warn(compared.warnings)
-    print_table(compared.table)
+    for table in compared.text_tables:
+        print_table(table)
     typer.echo(f"{compared.caption} {comparison.METHOD}\nROC curves: {page}")

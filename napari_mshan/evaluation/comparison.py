@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from napari_mshan.errors import InputError, as_path
 from napari_mshan.evaluation import plots
 from napari_mshan.evaluation.analysis import Analysis, Panel, data_url, render
-from napari_mshan.evaluation.formatting import estimate_in, shown
+from napari_mshan.evaluation.formatting import BRANCHES, INSTANCES, estimate_in, shown
 from napari_mshan.evaluation.metrics import NO_CALL
 from napari_mshan.evaluation.paired import paired_tests, seed_means
 from napari_mshan.evaluation.predictions import Predictions
@@ -23,12 +23,23 @@ from napari_mshan.evaluation.tables import flat, roc_points
 from napari_mshan.io.outputs import write_outputs
 from napari_mshan.io.slide import StrPath
 from napari_mshan.runs import Run
-from napari_mshan.settings.recipes import PARENTS
+from napari_mshan.settings.recipes import OWN_ENCODER_PARENTS, PARENTS
 
 HEADINGS = (
     *("Run", "AUC", "SD over seeds", "Against", "AUC difference", "Likeliest class right"),
     *("McNemar p", "No call", "Its p", "Wrong call", "Parameters", "Seconds a slide"),
 )
+INSTANCE_HEADINGS = ("Run", "Instance AUC", "SD over seeds", "Trained on true labels")
+COST_HEADINGS = (
+    "Run",
+    "Through",
+    "Tiles",
+    "Parameters",
+    "Encoder GFLOPs",
+    "Aggregator GFLOPs",
+    "Memory (MB)",
+)
+SHOWN_BAG_SIZES = (256, 1024)
 METHOD = (
     "An ablation is tested against its parent, and any other run against the first. "
     "Discrimination is judged on the slides to which both gave a probability: by the AUC "
@@ -63,14 +74,16 @@ class Variant(NamedTuple):
             wrong = (calls != NO_CALL) & (calls != predictions.labels)
             wrong &= (calls < len(predictions.classes)) | (predictions.labels == 0)
             estimates = {"auc": figures["auc"], **figures["calls"], "no_call": figures["no_call"]}
+            instances = stored.get("instances") or {}
+            estimates |= {f"instance_{key}": instances.get(key) for key in INSTANCES}
             rows.append(
                 flat(estimates | {"likeliest_accuracy": figures["likeliest"]["accuracy"]})
                 | {"wrong_call": wrong.mean()}
                 | {key: stored[key] for key in ("parameters", "seconds_per_slide")}
             )
         means = seed_means(rows)
-        spread = {"seeds": len(rows), "auc_sd": pd.Series([row["auc"] for row in rows]).std()}
-        return means | spread | {"parameters": round(means["parameters"])}
+        spread = pd.DataFrame(rows)[["auc", "instance_auc"]].std().add_suffix("_sd").to_dict()
+        return means | spread | {"seeds": len(rows), "parameters": round(means["parameters"])}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -81,6 +94,8 @@ class Comparison(Analysis):
     """Of each run's first seed."""
     baselines: pd.DataFrame
     """The AUC of each linear model, which has no tiles."""
+    cost: pd.DataFrame
+    """Of the runs of a sweep, by bag size."""
     caption: str
     simulated: bool = False
     warnings: tuple[str, ...] = ()
@@ -111,12 +126,33 @@ class Comparison(Analysis):
             rows.append([row["run"], shown(estimate_in(row, "auc")), *[""] * (len(HEADINGS) - 2)])
         return rows
 
+    @property
+    def text_tables(self) -> list[list[list[str]]]:
+        """That table, then those of instance AUC and of cost, where there are any."""
+        instances = [
+            [
+                row["run"],
+                shown(estimate_in(row, "instance_auc")),
+                f"{row['instance_auc_sd']:.3f}" * (row["seeds"] > 1),
+                shown(estimate_in(row, "instance_upper_bound")),
+            ]
+            for row in self.frame.dropna(subset="instance_auc").to_dict("records")
+        ]
+        cost = [
+            [run, BRANCHES[branch], f"{size:,}", f"{parameters:,}", *(f"{x:.3g}" for x in rest)]
+            for run, branch, _, size, parameters, *rest in self.cost.to_numpy().tolist()
+            if size in SHOWN_BAG_SIZES
+        ]
+        others = ((INSTANCE_HEADINGS, instances), (COST_HEADINGS, cost))
+        return [self.table, *([list(headings), *rows] for headings, rows in others if rows)]
+
     def describe(self) -> list[str]:
         title = f"Comparison of {len(self.frame)} runs, on {self.caption}"
         return [title, *(f"Warning: {warning}" for warning in self.warnings)]
 
     def make_tables(self) -> dict[str, pd.DataFrame]:
-        return {"comparison": self.frame, "comparison-baselines": self.baselines}
+        tables = {"comparison": self.frame, "comparison-baselines": self.baselines}
+        return tables | ({"comparison-cost": self.cost} if len(self.cost) else {})
 
     def make_panels(self) -> dict[str, Panel]:
         names = list(self.frame["run"])
@@ -157,7 +193,8 @@ def compare(*folders: StrPath | Sequence[StrPath]) -> Comparison:
     names = names if len(set(names)) == len(names) else list(map(str, paths))
     rows = [{"run": names[0], **variants[0].summary(), "against": ""}]
     for name, variant in zip(names[1:], variants[1:], strict=True):
-        parent = names.index(PARENTS[name]) if PARENTS.get(name) in names else 0
+        kin = (OWN_ENCODER_PARENTS.get(name), PARENTS.get(name), names[0])
+        parent = next(names.index(other) for other in kin if other in names)
         tests = paired_tests(variant.predictions, variants[parent].predictions)
         rows.append({"run": name, **variant.summary(), "against": names[parent], **tests})
     frame = pd.DataFrame(rows).assign(warnings=[" ".join(v.warnings) for v in variants])
@@ -169,7 +206,14 @@ def compare(*folders: StrPath | Sequence[StrPath]) -> Comparison:
     caption = f"{slides} {simulated}{variants[0].metrics[0]['kind']} slides of {patients} patients."
     pairs = zip(names, variants, strict=True)
     warnings = tuple(f"{name}: {text}" for name, variant in pairs for text in variant.warnings)
-    return Comparison(frame, first, _baselines(variants), caption, bool(simulated), warnings)
+    cost = _cost(dict(zip(names, paths, strict=True)))
+    return Comparison(frame, first, _baselines(variants), cost, caption, bool(simulated), warnings)
+
+
+def _cost(folders: dict[str, Path]) -> pd.DataFrame:
+    files = {name: Run(folder).repeats[0].cost for name, folder in folders.items()}
+    tables = {name: pd.read_csv(file) for name, file in files.items() if file.exists()}
+    return pd.concat(tables, names=["run"]).reset_index(level=0) if tables else pd.DataFrame()
 
 
 def _check_same_slides(variants: Sequence[Variant]) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 from napari_mshan.diagnosis.pipeline import diagnose
 from napari_mshan.diagnosis.result import Result
 from napari_mshan.evaluation.faithfulness import Scores, faithfulness
+from napari_mshan.evaluation.instances import FieldOutcomes, field_outcomes
 from napari_mshan.evaluation.localisation import Overlap, overlap
 from napari_mshan.evaluation.predictions import SlidePrediction
 from napari_mshan.io.cohort import Row
@@ -24,6 +25,9 @@ class Evaluator:
         self.explained: list[Scores] = []
         """The faithfulness of the first few diseased slides' explanations."""
         self.overlaps: list[Overlap] = []
+        self.fields: list[FieldOutcomes] = []
+        self.bounds: list[FieldOutcomes] = []
+        """The same under a model that learnt from the fields' true labels."""
 
     def diagnose(self, slide: Slide) -> Result:
         start = time.perf_counter()
@@ -31,15 +35,24 @@ class Evaluator:
         self._seconds.append(time.perf_counter() - start)
         return result
 
-    def test(self, row: Row, slide: Slide, outlines: Outlines | None) -> SlidePrediction:
+    def test(
+        self,
+        row: Row,
+        slide: Slide,
+        outlines: Outlines | None,
+        field_labels: Outlines | None = None,
+    ) -> SlidePrediction:
         result = self.diagnose(slide)
         explain(self.explained, row, result, EXPLAINED_SLIDES)
-        if outlines:
-            self.compare(row, result, outlines)
+        self.compare(row, result, outlines, field_labels)
         return SlidePrediction.of(row, "test", result)
 
-    def compare(self, row: Row, result: Result, outlines: Outlines) -> None:
-        self.overlaps += filter(None, [overlap(result, outlines, row.patient)])
+    def compare(
+        self, row: Row, result: Result, outlines: Outlines | None, field_labels: Outlines | None
+    ) -> None:
+        self.fields += field_outcomes(row, result, field_labels or outlines)
+        if outlines:
+            self.overlaps += filter(None, [overlap(result, outlines, row.patient)])
 
     @property
     def seconds_per_slide(self) -> float:

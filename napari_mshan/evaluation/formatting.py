@@ -18,6 +18,7 @@ METRICS = {
     "specificity": "Specificity",
 }
 OVERLAP = {"pixel_auc": "Pixel AUC", "dice": "Dice", "lesion_sensitivity": "Lesion sensitivity"}
+INSTANCES = {"auc": "Instance AUC", "upper_bound": "The same, trained on true labels"}
 BRANCHES = {
     "network": "the spectral encoder",
     "mean_spectrum": "the mean spectrum",
@@ -77,12 +78,28 @@ def table(metrics: dict[str, Any]) -> list[list[str]]:
 
 
 def sections(metrics: dict[str, Any]) -> list[tuple[list[str], list[list[str]]]]:
-    """The overview and table of each set of held-out slides, of the outlines and the branches."""
+    """The overview and table of each set of held-out slides, and of the other measures."""
     sets = [(metrics["figures"], metrics["kind"]), (metrics.get("test_figures"), "test")]
     held_out = [
         (overview(f, kind, metrics["simulated"]), table(f)) for f, kind in sets if f and f["slides"]
     ]
-    return held_out + [part for part in (localisation(metrics), branches(metrics)) if part[1]]
+    parts = (instances(metrics), localisation(metrics), branches(metrics))
+    return held_out + [part for part in parts if part[1]]
+
+
+def instances(metrics: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
+    if not (figures := metrics.get("instances")):
+        return [], []
+    return (
+        [
+            f"The ranking of {figures['fields']:,} {'simulated ' * metrics['simulated']}held-out "
+            f"fields, of which {figures['diseased']:,} are diseased."
+        ],
+        [
+            ["Metric", "Value"],
+            *([t, shown(figures[key])] for key, t in INSTANCES.items() if figures[key]),
+        ],
+    )
 
 
 def localisation(metrics: dict[str, Any]) -> tuple[list[str], list[list[str]]]:

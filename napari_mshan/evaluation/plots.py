@@ -58,6 +58,17 @@ def learning_curves(axes: Axes, history: Sequence[dict[str, str]]) -> None:
     axes.legend(frameon=False)
 
 
+def instance_curves(axes: Axes, history: DataFrame, upper_bound: float | None) -> None:
+    """One line for each fit."""
+    for colour, (fit, rows) in zip(cycle(OTHER_COLOURS), history.groupby("fit", sort=False)):
+        axes.plot(rows["epoch"], rows["val_instance_auc"], label=fit, c=colour)
+    if upper_bound:
+        axes.axhline(upper_bound, c="grey", ls=":", label="true labels, held out")
+    axes.set(xlabel="Epoch", ylabel="Instance AUC")
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    axes.legend(frameon=False, ncols=2)
+
+
 def band_axis_name(bands: Bands) -> str:
     return "Band" if bands.wavelengths is None else "Wavelength (nm)"
 

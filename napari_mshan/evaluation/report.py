@@ -8,6 +8,7 @@ from napari_mshan.evaluation import formatting
 from napari_mshan.evaluation.analysis import data_url, render
 from napari_mshan.evaluation.evaluator import Evaluator
 from napari_mshan.evaluation.faithfulness import mean_faithfulness
+from napari_mshan.evaluation.instances import instance_metrics
 from napari_mshan.evaluation.localisation import localisation
 from napari_mshan.evaluation.predictions import Predictions
 from napari_mshan.evaluation.run_analysis import RunAnalysis
@@ -59,6 +60,7 @@ def write_report(
         **held_out_metrics(predictions),
         "branches": list(branches),
         "localisation": localisation(evaluator.overlaps),
+        "instances": instance_metrics(evaluator.fields, evaluator.bounds),
         "weights": card.fusion.weights,
         "parameters": model.parameter_count,
         "seconds_per_slide": evaluator.seconds_per_slide,

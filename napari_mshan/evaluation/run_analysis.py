@@ -93,7 +93,14 @@ class RunAnalysis(Analysis):
                 )
         if self.run.history.exists() and (history := read_table(self.run.history)):
             draw = partial(plots.learning_curves, history=history)
-            panels["learning"] = Panel(draw, pd.read_csv(self.run.history))
+            panels["learning"] = Panel(draw, epochs := pd.read_csv(self.run.history))
+            curves = epochs.reindex(columns=["fit", "epoch", "val_instance_auc"]).dropna()
+            if len(curves):
+                bound = (self.metrics.get("instances") or {}).get("upper_bound")
+                draw = partial(
+                    plots.instance_curves, history=curves, upper_bound=bound and bound["value"]
+                )
+                panels["instance-auc"] = Panel(draw, curves)
         return panels
 
 

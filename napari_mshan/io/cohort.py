@@ -217,7 +217,9 @@ def _parsed(
     table, start, columns, notes = find_table(path, sheets, required)
     rows, problems = [], []
     for line, cells in enumerate(table[start + 1 :], start + 2):
-        values = {name: _clean(cells[i]) if i < len(cells) else "" for name, i in columns.items()}
+        values = {
+            name: clean_cell(cells[i]) if i < len(cells) else "" for name, i in columns.items()
+        }
         if not any(values.values()) or cells == table[start]:
             continue
         values = dict.fromkeys(REQUIRED, "") | values
@@ -244,7 +246,9 @@ def _parsed(
             rows = [replace(row, patient="") if row.patient == name else row for row in rows]
     for column, key in (("label", class_key), ("patient", patient_key)):
         rows = _one_spelling(rows, column, key, notes)
-    given = [list(map(_clean, table[line])) for line in (start, *(row.line - 1 for row in rows))]
+    given = [
+        list(map(clean_cell, table[line])) for line in (start, *(row.line - 1 for row in rows))
+    ]
     return Cohort(
         path, tuple(rows), (*problems, *_split_problems(rows)), tuple(notes), given, folder
     )
@@ -288,7 +292,7 @@ def _identities(slide: Slide) -> set[Path]:
     return {cube.path.resolve() for cube in slide.kinds}
 
 
-def _clean(cell: str) -> str:
+def clean_cell(cell: str) -> str:
     return from_text(re.sub("[\u200b\ufeff\0\x1a]", "", cell).strip())
 
 

@@ -30,6 +30,8 @@ HEADINGS = {name: (name.replace("_", ""),) for name in (*REQUIRED, "split", "bat
 """Each column's headings, the preferred one first: a patient may have several cases."""
 SEARCHED_ROWS = 100
 
+type Headings = Mapping[str, Sequence[str]]
+
 
 class Table(NamedTuple):
     cells: list[list[str]]
@@ -40,16 +42,21 @@ class Table(NamedTuple):
     """The sheets and the rival columns that were not read."""
 
 
-def find_table(path: Path, sheets: Mapping[str, list[list[str]]], required: Sequence[str]) -> Table:
+def find_table(
+    path: Path,
+    sheets: Mapping[str, list[list[str]]],
+    required: Sequence[str],
+    known: Headings = HEADINGS,
+) -> Table:
     """The one of a file's `readings` that has the required columns."""
-    headers = {name: _best_header(cells, required) for name, cells in sheets.items()}
+    headers = {name: _best_header(cells, required, known) for name, cells in sheets.items()}
     fitting = [name for name, (_, present) in headers.items() if set(required) <= set(present)]
     if not fitting:
         closest = max((present for _, present in headers.values()), key=len, default={})
         missing = ", ".join(name for name in required if name not in closest)
-        raise InputError(
-            f"{path}: a cohort table needs the columns slide, patient and label; missing: {missing}"
-        )
+        kind = "cohort table" if known is HEADINGS else "table of fields"
+        needed = "{}, {} and {}".format(*known)
+        raise InputError(f"{path}: a {kind} needs the columns {needed}; missing: {missing}")
     filled = [name for name in fitting if any(map(any, sheets[name][headers[name][0] + 1 :]))]
     if is_workbook(path) and len(filled) > 1:
         raise InputError(
@@ -86,7 +93,7 @@ def _heading(cell: str) -> str:
 
 
 def _best_header(
-    cells: list[list[str]], required: Sequence[str]
+    cells: list[list[str]], required: Sequence[str], known: Headings
 ) -> tuple[int, dict[str, list[int]]]:
     """The first row with the most of the required columns, and the places of every column."""
     candidates = []
@@ -96,7 +103,7 @@ def _best_header(
             name: [
                 i for wanted in spellings for i, heading in enumerate(headings) if heading == wanted
             ]
-            for name, spellings in HEADINGS.items()
+            for name, spellings in known.items()
         }
         candidates.append((start, {name: indices for name, indices in places.items() if indices}))
     return max(candidates, key=lambda pair: len(pair[1].keys() & set(required)), default=(0, {}))

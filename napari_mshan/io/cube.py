@@ -113,6 +113,12 @@ class Cube:
         return rows, columns
 
     @property
+    def bounds(self) -> tuple[int, int, int, int]:
+        """Its left, top, right and bottom in its slide."""
+        (top, left), (height, width) = self.origin, self.extent
+        return left, top, left + width, top + height
+
+    @property
     def path(self) -> Path:
         """Its name stands in for that of an array in memory."""
         return self.files[0] if self.files else Path(self.name)

@@ -193,10 +193,7 @@ class _Reader:
 
     def _bounds(self, field: Cube | None) -> tuple[int, int, int, int]:
         """The left, top, right and bottom of a field, or of the whole slide."""
-        (top, left), (height, width) = (
-            (field.origin, field.extent) if field else ((0, 0), self.slide.shape)
-        )
-        return left, top, left + width, top + height
+        return field.bounds if field else (0, 0, self.slide.shape[1], self.slide.shape[0])
 
 
 @lru_cache(maxsize=2)

@@ -13,6 +13,7 @@ import shapely
 from napari_mshan.io.cube import Cube
 
 UNKNOWN = -1
+LABELLED_SHARE, FIELD_SAMPLES = 0.05, 64
 
 
 class Shape(NamedTuple):
@@ -82,6 +83,26 @@ class Outlines:
     @cached_property
     def _bounds(self) -> np.ndarray:
         return np.array([part.bounds for part in self.parts]).reshape(-1, 4)
+
+
+def known_labels(masks: Sequence[np.ndarray]) -> np.ndarray:
+    """A slide's tiles' labels, from their pixels'. A mere sliver of disease leaves one unknown."""
+    diseased = [mask[mask > 0] for mask in masks]
+    most = max(map(len, diseased))
+    labels = np.full(len(masks), UNKNOWN)
+    for index, (mask, pixels) in enumerate(zip(masks, diseased, strict=True)):
+        if len(pixels) > min(LABELLED_SHARE * mask.size, most / 2):
+            labels[index] = np.bincount(pixels).argmax()
+        elif not len(pixels) and 2 * (mask == 0).sum() > mask.size:
+            labels[index] = 0
+    return labels
+
+
+def field_classes(fields: Sequence[Cube], outlines: Outlines | None, normal: bool) -> np.ndarray:
+    """Each field's class, or `UNKNOWN`. All those of a `normal` slide are normal."""
+    if normal or not outlines:
+        return np.full(len(fields), 0 if normal else UNKNOWN)
+    return known_labels([outlines.on(f, -(-max(f.shape[1:]) // FIELD_SAMPLES)) for f in fields])
 
 
 def _between(positions: np.ndarray, start: float, stop: float) -> slice:

@@ -146,10 +146,15 @@ class DSAGL(Aggregator):
         self.offset = nn.Parameter(torch.zeros(self.diseases))
         self.student = nn.Conv2d(width, self.diseases, 1) if settings.student else None
 
+    def tile_scores(self, cells: Tensor) -> tuple[Tensor, Tensor]:
+        """The teacher's logits, followed by any attention scores; and the student's logits."""
+        teacher = self._pooled(self.teacher(cells))
+        student = self._pooled(self.student(cells)) if self.student else teacher[:, : self.diseases]
+        return teacher, student
+
     def instances(self, encoding: Encoding) -> Tensor:
-        teacher, *attention = self._pooled(self.teacher(encoding.cells)).split(self.diseases, 1)
-        student = self._pooled(self.student(encoding.cells)) if self.student else teacher
-        parts = torch.cat([teacher, student, *attention], dim=1)
+        teacher, student = self.tile_scores(encoding.cells)
+        parts = torch.cat([teacher[:, : self.diseases], student, teacher[:, self.diseases :]], 1)
         return parts.unflatten(0, encoding.embeddings.shape[:2])
 
     def forward(self, bags: Tensor, mask: Tensor) -> Output:
@@ -194,11 +199,12 @@ class DSAGL(Aggregator):
         def labelling(scores: Tensor, labels: Tensor, slides: Tensor, progress: float) -> Tensor:
             return pseudo_labels(scores, labels, slides, kind, progress)
 
-        teacher = Phase("bags", self.teacher_loss, self.student)
+        student = self.settings.student
+        teacher = Phase("bags", self.teacher_loss, self.student if student else None)
         tiles = Phase("tiles", self.student_loss, None, labelling, uses_probe=self.uses_probe)
-        if not self.student and self.uses_probe:  # the teacher starts from its labels itself
+        if not student and self.uses_probe:  # the teacher starts from its labels itself
             return [teacher, tiles._replace(span=(0, PROBE_UNTIL))]
-        if not self.student:
+        if not student:
             return [teacher]
         if alternation == "joint":
             return [tiles._replace(batches="bags", loss=self.joint_loss)]
@@ -232,8 +238,8 @@ class DSAGL(Aggregator):
             logits.append(self._pooled(scorer(cells)))
             blends.append(targets)
             with torch.no_grad():
-                own = self._pooled(self.teacher(cells)) if self.settings.teacher_head else targets
-                teacher.append(self._distilled(own, targets))
+                own = self.tile_scores(cells)[0] if self.settings.teacher_head else targets
+                teacher.append(self._kl_target(own, targets))
         student, labels = torch.cat(logits).float(), torch.cat(blends)
         loss = hybrid_loss(student, labels, torch.cat(teacher).float(), self.settings)
         return loss + network.encoder.penalty(batch.progress)
@@ -241,18 +247,22 @@ class DSAGL(Aggregator):
     def joint_loss(self, network: Network, batch: Batch) -> Tensor:
         bags, mask = network.bags(batch)
         student, targets = bags.split(self.diseases, 2)[1][mask].float(), batch.targets[mask]
-        teacher = self._distilled(bags[mask], targets).detach().float()
+        teacher = self._kl_target(bags[mask], targets).detach().float()
         distillation = hybrid_loss(student, targets, teacher, self.settings)
         return self.loss(self(bags, mask), batch) + distillation
 
     def _attention(self, bags: Tensor) -> Tensor:
         return bags.split(self.diseases, 2)[2 if self.settings.teacher_head else 0]
 
-    def _distilled(self, tiles: Tensor, pseudo_labels: Tensor) -> Tensor:
+    def distilled(self, teacher: Tensor) -> Tensor:
+        """The head's logits for each tile, from columns that begin with the teacher's."""
+        return teacher[:, : self.diseases] + self.settings.offset_gain * self.offset
+
+    def _kl_target(self, teacher: Tensor, pseudo_labels: Tensor) -> Tensor:
         """The logits that the KL term draws the student to: the head's, where there is one."""
-        if not self.settings.teacher_head:
-            return pseudo_labels.logit(eps=1e-6)
-        return tiles[:, : self.diseases] + self.settings.offset_gain * self.offset
+        return (
+            self.distilled(teacher) if self.settings.teacher_head else pseudo_labels.logit(eps=1e-6)
+        )
 
     def _pooled(self, cells: Tensor) -> Tensor:
         """A tile's logits from its cells', (tile, K - 1, h, w).

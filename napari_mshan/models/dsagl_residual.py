@@ -1,4 +1,4 @@
-"""Our default DSAGL, whose teacher only corrects the student.
+"""Our default DSAGL, whose teacher starts from the student's scores.
 
 A few hundred bag labels cannot train a tile scorer, but they can correct one.
 """
@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from napari_mshan.models.aggregator import Features, Phase
 from napari_mshan.models.dsagl import DSAGL
-from napari_mshan.models.encoder import Encoding
 from napari_mshan.settings.components import ResidualDSAGLSettings
 
 TEACHER_BAG, TEACHER_RATE = 16, 0.1
@@ -21,14 +20,23 @@ class ResidualDSAGL(DSAGL):
     def __init__(self, settings: ResidualDSAGLSettings, features: Features, classes: int) -> None:
         super().__init__(settings, features, classes)
         self.correction, self.top_tiles = settings.correction, settings.top_tiles
-        if self.student:
-            nn.init.zeros_(self.teacher[1].get_parameter("weight"))
+        if settings.teacher_head and not self.student:  # the teacher takes over its weights
+            self.student = nn.Conv2d(features.width, self.diseases, 1)
+        for parameter in self.teacher[1].parameters() if self.student else ():
+            nn.init.zeros_(parameter)
 
-    def instances(self, encoding: Encoding) -> Tensor:
-        teacher, student = super().instances(encoding).chunk(2, dim=2)
-        if self.student:
-            teacher = student.detach() + self.correction * teacher.tanh()
-        return torch.cat([teacher, student], dim=2)
+    def tile_scores(self, cells: Tensor) -> tuple[Tensor, Tensor]:
+        teacher, student = super().tile_scores(cells)
+        if not self.student:
+            return teacher, student
+        if self.correction:
+            teacher = self.correction * teacher.tanh()
+        start = student.detach() if self.settings.student else student
+        return teacher + start.repeat(1, 1 + self.settings.teacher_head), student
+
+    def distilled(self, teacher: Tensor) -> Tensor:
+        """Without the offset, which suits a bag's best tiles and not one alone."""
+        return teacher[:, : self.diseases]
 
     def attention_logits(self, scores: Tensor, mask: Tensor) -> Tensor:
         """Only the best tiles are pooled, or thousands of normal ones would drown one."""
@@ -38,7 +46,7 @@ class ResidualDSAGL(DSAGL):
 
     def phases(self) -> list[Phase]:
         teacher, *student = super().phases()
-        if self.student and self.settings.alternation == "alternating":
+        if self.settings.student and self.settings.alternation == "alternating":
             teacher = teacher._replace(
                 bag_size=TEACHER_BAG, rate=TEACHER_RATE, batch_statistics=False
             )

@@ -120,5 +120,5 @@ class DSAGLSettings(AggregatorSettings):
 
 
 class ResidualDSAGLSettings(DSAGLSettings):
-    correction: float = constant(0.1, "The most, in logits, that the teacher moves a tile's score.")
+    correction: float | None = constant(0.1, "Any limit to how far the teacher moves a logit.")
     top_tiles: int = constant(8, "The tiles that the teacher pools.")

@@ -21,6 +21,7 @@ CONSTANTS = {
     "teacher_head": False,
     "bag_tiles": None,
     "hard_mining": True,
+    "linear_probe": True,
     "balance_classes": True,
     "gradient_limit": 2.0,
     "augment": True,

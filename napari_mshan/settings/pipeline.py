@@ -35,6 +35,14 @@ class CohortSettings(Section):
     mask_classes: str | None = setting(
         None, "The classes of the annotations' values or names, as in 1=tumour,2=normal."
     )
+    field_labels: str | None = setting(
+        None, "A table of slide, field and label, for instance AUC. The model never learns from it."
+    )
+    upper_bound: bool = setting(
+        True,
+        "Also train on those labels, for the upper bound of instance AUC.",
+        needs="field_labels",
+    )
     pixel_size: float | None = setting(
         None, "Micrometres a pixel, for files that do not say.", gt=0, le=1000
     )
@@ -110,6 +118,7 @@ class TrainingSettings(Section):
     bag_tiles: int | None = setting(
         None, "The most tiles of a slide in a step. Unset, it suits their size.", ge=1, le=4096
     )
+    linear_probe: bool = setting(True, "Start from a linear probe of the training slides.")
     hard_mining: bool = setting(True, "A slide with more tiles gives mostly its top-scoring ones.")
     balance_classes: bool = setting(True, "Weigh each class of slide equally in the loss.")
     gradient_limit: float = setting(

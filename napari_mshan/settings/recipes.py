@@ -86,6 +86,7 @@ ABLATIONS: dict[str, dict[str, Options]] = {
         "no-prototypes": {"prototypes": 0},
         "no-attention": {"dual_attention": False},
         "no-auxiliary": {"auxiliary_head": False},
+        "no-probe": {"linear_probe": False},
     },
     "dsagl": {
         "no-student": {"student": False},
@@ -100,6 +101,7 @@ ABLATIONS: dict[str, dict[str, Options]] = {
         "random-labels": {"pseudo_labels": "random"},
         "sequential": {"alternation": "sequential"},
         "joint": {"alternation": "joint"},
+        "no-probe": {"linear_probe": False},
     },
 }
 VARIANTS: dict[str, Options] = {name: {"arch": name} for name in architectures()} | {
@@ -109,6 +111,17 @@ VARIANTS: dict[str, Options] = {name: {"arch": name} for name in architectures()
 }
 """What a sweep can run."""
 PARENTS = {f"{arch}-{name}": arch for arch, ablations in ABLATIONS.items() for name in ablations}
+ON_OWN_ENCODER = {
+    *("mshan-single-scale", "mshan-no-attention"),
+    *("dsagl-no-fasa", "dsagl-cnn", "dsagl-depth-0", "dsagl-depth-2"),
+}
+"""The ablations of an architecture's learnt encoder, or of what reads its feature maps."""
+OWN_ENCODER_PARENTS = {name: f"{PARENTS[name]}-spectral" for name in ON_OWN_ENCODER}
+"""Their parents in a sweep whose other variants have another encoder."""
+COMMON_ENCODER: Options = {
+    key: BASELINE_RECIPES["default"][key] for key in ("spectral_encoder", "embedding")
+}
+"""The learnt encoder that a sweep gives several architectures."""
 
 
 def picture_recipe(preset: str, side: int) -> Options:

@@ -43,8 +43,11 @@ AGGREGATORS = {
     "ibmil": _builtin("baselines.ibmil:IBMIL", settings.AttentionSettings),
     "rrtmil": _builtin("baselines.rrtmil:RRTMIL", settings.RegionalSettings),
 }
-FROZEN_AGGREGATORS = {"mshan": _builtin("mshan_pooled:PooledMSHAN", settings.WindowedMSHANSettings)}
-"""Those that differ over a frozen encoder, whose tiles have no cells to slide windows over."""
+FROZEN_AGGREGATORS = {
+    "mshan": _builtin("mshan_pooled:PooledMSHAN", settings.WindowedMSHANSettings),
+    "transmil": _builtin("baselines.transmil:ProbedTransMIL", settings.TransformerSettings),
+}
+"""Those that differ over a frozen encoder, whose tiles have no cells and bring a probe's logits."""
 
 
 def architectures() -> list[str]:

@@ -120,12 +120,14 @@ def resolve(
     base: Mapping[str, Any] | None = None,
     picture_side: int | None = None,
     bags: bool = False,
+    common: Mapping[str, Any] | None = None,
     strict: bool = True,
 ) -> Settings:
-    """Later sources win: the defaults, the recipe, the picture recipe, `base`, and `options`.
+    """Later sources win: the defaults, the recipes, `common`, `base`, and `options`.
 
-    `base` is what a resumed run or a starting model fixes. Unless `strict` is off, an option that
-    the recipe does not read is refused. Feature `bags` need no encoder.
+    `common` is what a sweep gives every variant, and `base` what a resumed run or a starting model
+    fixes. Unless `strict` is off, an option that the recipe does not read is refused. Feature
+    `bags` need no encoder.
     """
     given = {**(base or {}), **{k: v for k, v in options.items() if (k, v) != ("encoder", "auto")}}
     if unknown := [name for name in options if name not in settable_fields()]:
@@ -140,6 +142,8 @@ def resolve(
         recipe = recipe | recipes.TILED[bool((recipe | given)["tiled"])]
     if picture_side:
         recipe = recipe | recipes.picture_recipe(preset, picture_side)
+    if common and not bags:
+        recipe = recipe | dict(common)
     if base and "spectral_encoder" in base and given["encoder"] == base["encoder"]:
         encoders = {}  # they are as the base says, even if a folder has since moved
     else:

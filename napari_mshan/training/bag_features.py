@@ -31,3 +31,6 @@ class BagFeatures:
 
     def whole(self, index: int) -> Tensor:
         return bag_features(self.cohort.slides[index].fields)
+
+    def tile_counts(self, index: int) -> list[int]:
+        return [1] * len(self.cohort.samples[index].fields)

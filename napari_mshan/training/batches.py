@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from napari_mshan.io.outlines import known_labels
 from napari_mshan.models.bags import Batch, Instances
 from napari_mshan.models.chunks import row_blocks
 from napari_mshan.models.devices import CPU_PIXELS, Budget
@@ -17,7 +18,7 @@ from napari_mshan.models.network import Network
 from napari_mshan.settings.pipeline import TrainingSettings
 from napari_mshan.training.augmentation import Augmenter, draw_uniforms
 from napari_mshan.training.cache import Cache
-from napari_mshan.training.tile_table import TileTable, known_labels
+from napari_mshan.training.tile_table import TileTable
 
 BAG_PIXELS, FEWEST_IN_BAG = 20 * 128**2, 20
 """A larger slide trains on a sample of its tiles."""

@@ -7,7 +7,6 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple, get_args
 
 import numpy as np
-import torch
 
 from napari_mshan.diagnosis.decision import Findings
 from napari_mshan.diagnosis.reading import read_slide
@@ -58,34 +57,49 @@ class ModelBuilder:
         self.context, self.name, self.train, self.val = context, name, train, val
         self.known, self.branches = np.r_[train, val].astype(int), branches
         self.folder = context.run.work / name
-        self.data = (
-            BagData(context)
-            if context.cohort.acquisition.modality is Modality.FEATURES
-            else PixelData(context, self.folder, train, self.known, projected="network" in branches)
-        )
+        pixels = partial(PixelData, context, self.folder, train, self.known)
+        self.data: BagData | PixelData
+        if context.cohort.acquisition.modality is Modality.FEATURES:
+            self.data = BagData(context)
+        elif "network" in branches:  # its cache is too large to keep
+            self.data = pixels(projected=True)
+        else:
+            self.data = context.shared.get(("pixels", name), partial(pixels, projected=False))
 
-    def fit(self, name: str, train: np.ndarray, *, keep_val: bool) -> Fitted:
-        """Only the spectral network stops early, so the others learn from `val` too, if allowed."""
+    def fit(
+        self, name: str, train: np.ndarray, *, keep_val: bool, held: np.ndarray | None = None
+    ) -> Fitted:
+        """Only the spectral network stops early, so the others learn from `val` too, if allowed.
+
+        The curve of their instance AUC is then that of the `held` slides.
+        """
         context, wanted = self.context, self.branches
         train, stopping = map(context.cohort.with_counterexamples, (train, self.val))
         known, val = (train, stopping) if keep_val else (np.r_[train, stopping], stopping[:0])
-        labels, folds = context.cohort.labels[known], context.cohort.folds(known, PROBE_FOLDS)
         parts: dict[str, Any] = {}
         if "shape" in wanted:
             title = f"{name} shape" if "network" in wanted else name
-            parts["shape"] = fit_shape(context, title, self.folder, self.data, known, val)
+            parts["shape"] = fit_shape(
+                context, title, self.folder, self.data, known, val, val if held is None else held
+            )
         if "network" in wanted:
             assert isinstance(self.data, PixelData)
             parts["network"] = fit_network(context, name, self.folder, self.data, train, stopping)
-        for branch, fit in (("mean_spectrum", fit_kernel), ("linear_spectrum", fit_linear)):
+        for branch in ("mean_spectrum", "linear_spectrum", "linear_features"):
             if branch in wanted:
-                parts[branch] = fit(
-                    np.array(list(map(context.mean_spectrum, known))), labels, folds
+                parts[branch] = context.shared.get(
+                    (branch, name), partial(self._fit_means, branch, known)
                 )
-        if context.features and "linear_features" in wanted:
-            means = torch.stack([self.data.features(index)[0].mean(0) for index in known])
-            parts["linear_features"] = fit_linear(means.double().numpy(), labels, folds)
         return Fitted(**parts)
+
+    def _fit_means(self, branch: Branch, known: np.ndarray) -> KernelModel | LinearModel:
+        cohort = self.context.cohort
+        if branch == "linear_features":
+            means = [self.data.features(index)[0].mean(0).double().numpy() for index in known]
+        else:
+            means = list(map(self.context.mean_spectrum, known))
+        fit = fit_kernel if branch == "mean_spectrum" else fit_linear
+        return fit(np.array(means), cohort.labels[known], cohort.folds(known, PROBE_FOLDS))
 
     def held_out(self, fitted: Fitted, indices: np.ndarray) -> tuple[HeldOut, list[Findings]]:
         """Each branch's logits and the checks' findings, as diagnosis would give them.
@@ -144,7 +158,9 @@ class ModelBuilder:
         card = ModelCard(
             # A path could name a person or a machine, and a model file is meant to be shared.
             settings=replace(
-                settings, recipe=settings.recipe.model_copy(update={"start_from": None})
+                settings,
+                recipe=settings.recipe.model_copy(update={"start_from": None}),
+                cohort=settings.cohort.model_copy(update={"field_labels": None}),
             ),
             classes=cohort.classes,
             optics=cohort.acquisition,
@@ -165,7 +181,7 @@ class ModelBuilder:
             self.name,
             hashes=np.unique(np.vstack([parent.hashes if parent else NO_HASHES, *hashes]), axis=0),
             landmarks=joined([parent.landmarks, *landmarks] if parent else landmarks),
-            feature_domain=self._feature_domain(),
+            feature_domain=context.shared.get(("domain", self.name), self._feature_domain),
         )
 
     def _feature_domain(self) -> FeatureDomain | None:

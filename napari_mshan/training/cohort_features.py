@@ -79,6 +79,10 @@ class CohortFeatures:
         """(tile, feature): the slide as diagnosis sees it."""
         return self.cache.features(self._view(index, self.cohort.slides[index], 0), self.progress)
 
+    def tile_counts(self, index: int) -> list[int]:
+        """For each field that training reads."""
+        return [math.prod(self.cache.tiles.grid(f)) for f in self.cohort.samples[index].fields]
+
     def _augmentations(self, index: int) -> list[View]:
         return [self._view(index, self.cohort.samples[index], n) for n in range(self.views)]
 

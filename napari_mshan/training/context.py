@@ -2,12 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import torch
 from lightning_fabric import Fabric
 
+from napari_mshan.evaluation.metrics import auc
 from napari_mshan.io.cube import Modality, spread
+from napari_mshan.io.outlines import UNKNOWN, Outlines, field_classes
 from napari_mshan.io.outputs import set_aside, write_outputs
 from napari_mshan.io.tables import table_bytes
 from napari_mshan.models.chunks import SAMPLED_FIELDS
@@ -24,6 +27,7 @@ from napari_mshan.training.bag_features import BagFeatures
 from napari_mshan.training.cohort_features import CohortFeatures
 from napari_mshan.training.loop import Trainer
 from napari_mshan.training.schedule import Epoch
+from napari_mshan.training.sharing import SharedWork
 from napari_mshan.training.validated_cohort import ValidatedCohort
 
 
@@ -38,6 +42,9 @@ class RunContext:
     features: CohortFeatures | BagFeatures | None
     fits: int
     """How many times the run trains each branch."""
+    shared: SharedWork
+    field_labels: dict[int, Outlines]
+    """By slide. They are for scoring, and no model that is kept learns from them."""
     histories: dict[str, list[Epoch]] = field(default_factory=dict)
     _spectra: dict[int, np.ndarray] = field(default_factory=dict)
 
@@ -57,13 +64,47 @@ class RunContext:
     def mean_spectrum(self, index: int) -> np.ndarray:
         """(band,). That of pictures is only a baseline, for which some of the fields will do."""
         if index not in self._spectra:
-            acquisition, fields = self.cohort.acquisition, self.cohort.samples[index].fields
-            if acquisition.modality is Modality.PICTURE:
-                fields = spread(fields, SAMPLED_FIELDS)
-            reader = Preprocessor(acquisition, self.settings.preprocessing, limits=PixelLimits())
-            spectra = np.ma.masked_invalid(mean_spectra(fields, reader))
-            self._spectra[index] = spectra.mean(axis=0).filled(0)
+            self._spectra[index] = self.shared.get(("spectrum", index), partial(self._mean, index))
         return self._spectra[index]
+
+    def _mean(self, index: int) -> np.ndarray:
+        acquisition, fields = self.cohort.acquisition, self.cohort.samples[index].fields
+        if acquisition.modality is Modality.PICTURE:
+            fields = spread(fields, SAMPLED_FIELDS)
+        reader = Preprocessor(acquisition, self.settings.preprocessing, limits=PixelLimits())
+        spectra = np.ma.masked_invalid(mean_spectra(fields, reader))
+        return spectra.mean(axis=0).filled(0)
+
+    def truth(self, index: int) -> Outlines | None:
+        """What is known of the classes within a slide."""
+        return self.field_labels.get(index) or self.cohort.outlines.get(index)
+
+    def knows_fields(self, index: int) -> bool:
+        """Whether the slide counts in the instance AUC. A normal one needs no outlines."""
+        wanted = self.field_labels or self.cohort.outlines
+        return bool(wanted and (self.truth(index) or not self.cohort.labels[index]))
+
+    def instance_monitor(
+        self, indices: np.ndarray, field_scores: Callable[[int], np.ndarray]
+    ) -> Callable[[], float]:
+        """A function that gives the instance AUC of these slides under the current weights."""
+        cohort = self.cohort
+        known = [i for i in indices.tolist() if i < len(cohort.rows) and self.knows_fields(i)]
+        if not any(cohort.labels[known]):
+            return lambda: np.nan
+        classes = np.concatenate(
+            [
+                field_classes(cohort.samples[i].fields, self.truth(i), not cohort.labels[i])
+                for i in known
+            ]
+        )
+
+        @torch.inference_mode()
+        def monitor() -> float:
+            scores = np.concatenate(list(map(field_scores, known)))
+            return auc(classes[classes != UNKNOWN] > 0, scores[classes != UNKNOWN])
+
+        return monitor
 
     def run_trainer(
         self,
@@ -71,12 +112,15 @@ class RunContext:
         trainer: Trainer,
         validate: Callable[[Network], torch.Tensor],
         labels: np.ndarray,
+        instance_auc: Callable[[], float],
     ) -> Network:
         """Train from the checkpoint, if there is one, and keep the run's history."""
         if trainer.checkpoint.exists():
             trainer.state.restore(trainer.checkpoint, self.settings.recipe.aggregator)
         epochs = trainer.schedule.epochs
-        return trainer.run(validate, labels, lambda history: self.record(name, history, epochs))
+        return trainer.run(
+            validate, labels, instance_auc, lambda history: self.record(name, history, epochs)
+        )
 
     def record(self, name: str, history: list[Epoch], epochs: int) -> None:
         self.histories[name] = history

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from napari_mshan.io.outlines import known_labels
 from napari_mshan.io.slide import Slide
 from napari_mshan.io.writing import write_whole
 from napari_mshan.models.colour_tiles import spoilt_tiles
@@ -26,7 +27,6 @@ from napari_mshan.training.context import RunContext
 from napari_mshan.training.pixel_limits import fit_pixel_limits
 from napari_mshan.training.processes import share_of
 from napari_mshan.training.spectral_fit import fit_spectra
-from napari_mshan.training.tile_table import known_labels
 
 
 class BagData:
@@ -97,7 +97,7 @@ class PixelData:
     def features(self, index: int) -> torch.Tensor:
         """(view, tile, feature): a known slide's, without the tiles that cannot be assessed."""
         assert self.context.features
-        return self.context.features.augmented(index)[:, self._assessed(index)]
+        return self.context.features.augmented(index)[:, self._assessed[index]]
 
     def tile_labels(self, index: int) -> np.ndarray | None:
         """(tile,): the known labels of those tiles, if the slide has outlines."""
@@ -109,7 +109,7 @@ class PixelData:
             for strip in np.array_split(mask, rows)
             for tile in np.array_split(strip, columns, axis=1)
         ]
-        return known_labels(tiles)[self._assessed(index)]
+        return known_labels(tiles)[self._assessed[index]]
 
     def masks(self, index: int) -> list[np.ndarray] | None:
         """For each field, (y, x): the outlined classes of its cached pixels."""
@@ -127,7 +127,13 @@ class PixelData:
         assert isinstance(features, CohortFeatures)
         return list(map(features.cache.tiles.grid, self.context.cohort.samples[index].fields))
 
-    def _assessed(self, index: int) -> list[int] | slice:
+    @cached_property
+    def _assessed(self) -> dict[int, list[int] | slice]:
+        """It outlasts the cache."""
+        known = self.context.cohort.with_counterexamples(np.array(self.known)).tolist()
+        return {index: self._unspoilt(index) for index in known}
+
+    def _unspoilt(self, index: int) -> list[int] | slice:
         if not (regions := self.cache.regions(index)):
             return slice(None)
         spoilt = torch.cat(
@@ -168,8 +174,8 @@ class PixelData:
         if context.fabric.is_global_zero and not path.exists():
             slides = [context.cohort.samples[index] for index in self.train]
             labels = context.cohort.labels[self.train]
-            limits = fit_pixel_limits(slides, labels, reader, budget, context.progress)
-            write_whole(path, limits.model_dump_json())
+            fit = partial(fit_pixel_limits, slides, labels, reader, budget, context.progress)
+            write_whole(path, context.shared.get(("limits", *self.train), fit).model_dump_json())
         context.fabric.barrier()
         return PixelLimits.model_validate_json(path.read_bytes())
 

@@ -44,6 +44,12 @@ def predict(
     return summed(logits, fabric)
 
 
+def best_scores(logits: torch.Tensor, counts: Sequence[int]) -> np.ndarray:
+    """Each field's highest log-odds, from the logits of its `counts` parts, (part, class)."""
+    scores = (logits[:, 1:] - logits[:, :1]).amax(1).cpu().numpy()
+    return np.maximum.reduceat(scores, np.cumsum([0, *counts[:-1]]))
+
+
 class Trainer:
     """Trains one network. Each epoch's randomness follows from the seed and its number alone."""
 
@@ -79,6 +85,7 @@ class Trainer:
         self,
         validate: Callable[[Network], torch.Tensor],
         labels: np.ndarray,
+        instance_auc: Callable[[], float],
         on_epoch: Callable[[list[Epoch]], None],
     ) -> Network:
         """Train to the end, and return the network at its best epoch."""
@@ -94,7 +101,7 @@ class Trainer:
                 )
             checks = self._validation(validate(self.network), labels)
             seconds = self.fabric.broadcast(time.perf_counter() - start)
-            history.append(Epoch(len(history) + 1, loss, *checks, seconds))
+            history.append(Epoch(len(history) + 1, loss, *checks, seconds, instance_auc()))
             if self.schedule.best(history) == len(history) - 1:
                 self.state.best = {
                     k: v.detach().clone() for k, v in self.network.state_dict().items()

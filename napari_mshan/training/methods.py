@@ -18,7 +18,17 @@ NAMES = {
     "rnnmil": "RNN-MIL",
     "rrtmil": "R²T-MIL",
 }
-STATED = ("folds", "seed", "split_seed", "encoder", "epochs", "start_from", "normal", "positive")
+STATED = (
+    "folds",
+    "seed",
+    "split_seed",
+    "encoder",
+    "epochs",
+    "start_from",
+    "normal",
+    "positive",
+    "field_labels",
+)
 """The settings that have a sentence of their own."""
 
 
@@ -54,6 +64,7 @@ def _cohort(context: RunContext) -> list[str]:
         f"The cohort had {size} ({bands}). It held {classes} slides.",
         f"It was divided {division}.",
         outlined if cohort.outlines else "Training used slide labels alone.",
+        "Field labels served only to measure instance AUC." * bool(context.field_labels),
     ]
 
 

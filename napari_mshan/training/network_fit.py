@@ -7,12 +7,13 @@ import torch
 from torch.nn import functional as F
 
 from napari_mshan.io.cube import Modality
+from napari_mshan.models.chunks import row_blocks
 from napari_mshan.models.network import Network
 from napari_mshan.training.augmentation import Augmenter, is_upright
-from napari_mshan.training.batches import TrainingSet
+from napari_mshan.training.batches import TrainingSet, embed
 from napari_mshan.training.context import RunContext
 from napari_mshan.training.fit_data import PixelData
-from napari_mshan.training.loop import Trainer, predict
+from napari_mshan.training.loop import Trainer, best_scores, predict
 from napari_mshan.training.probe import apply_probe
 from napari_mshan.training.schedule import Schedule
 
@@ -39,7 +40,10 @@ def fit_network(
     data = TrainingSet(cache, train, labels, augmenter, network.encoder.tile, masks, settings)
     if inherited := context.parent and context.parent.network:
         _inherit(network, inherited, cache.components)
-    apply_probe(network, data, basis, acquisition.modality, seed=settings.seed, fresh=not inherited)
+    if settings.linear_probe:
+        apply_probe(
+            network, data, basis, acquisition.modality, seed=settings.seed, fresh=not inherited
+        )
     seen = context.fits * data.pixels_per_epoch
     work = seen * network.encoder.cost if network.encoder.tile else 0
     probe_labels = data.tiles.probe_scores is not None and not picture
@@ -49,7 +53,14 @@ def fit_network(
     def validate(network: Network) -> torch.Tensor:
         return predict(network, cache, val.tolist(), classes, context.fabric)
 
-    return context.run_trainer(name, trainer, validate, labels[val]).cpu()
+    def field_scores(index: int) -> np.ndarray:
+        logits = network.aggregator.field_logits(
+            *embed(network.eval(), cache.fields(index), cache.budget)
+        )
+        return best_scores(logits, [len(row_blocks(*shape)) for shape in cache.shapes(index)])
+
+    monitor = context.instance_monitor(val, field_scores)
+    return context.run_trainer(name, trainer, validate, labels[val], monitor).cpu()
 
 
 def _inherit(network: Network, parent: Network, components: int) -> None:

@@ -64,6 +64,11 @@ def plan_folds(cohort: ValidatedCohort, settings: Settings) -> list[np.ndarray]:
     ]
 
 
+def fold_split(cohort: ValidatedCohort, held: np.ndarray) -> list[np.ndarray]:
+    """The training and validation slides of the fold that holds these out."""
+    return cohort.divide(np.setdiff1d(cohort.development, held), TRAIN_AND_VAL)
+
+
 def one_split(context: RunContext, folds: list[np.ndarray]) -> TrainingOutcome:
     """Train on the training split. Inner folds add held-out predictions for the thresholds."""
     train, val = context.cohort.where("train"), context.cohort.where("val")
@@ -143,9 +148,9 @@ def _fold(context: RunContext, name: str, held: np.ndarray) -> _Fold:
     path = context.run.work / f"{name}.json"
     if not context.fabric.broadcast(path.exists()):
         cohort, before = context.cohort, set(context.histories)
-        train, val = cohort.divide(np.setdiff1d(cohort.development, held), TRAIN_AND_VAL)
+        train, val = fold_split(cohort, held)
         builder = ModelBuilder(context, name, train, val, context.branches)
-        fitted = builder.fit(name, train, keep_val=False)
+        fitted = builder.fit(name, train, keep_val=False, held=held)
         if context.fabric.is_global_zero:
             histories = {
                 fit: epochs for fit, epochs in context.histories.items() if fit not in before

@@ -32,6 +32,8 @@ class Epoch(NamedTuple):
     val_auc: float
     val_accuracy: float
     seconds: float
+    val_instance_auc: float = math.nan
+    """NaN unless the classes of those slides' fields are known."""
 
 
 @dataclass(frozen=True)

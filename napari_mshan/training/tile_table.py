@@ -12,7 +12,6 @@ from napari_mshan.models.encoder import tile_starts
 
 LARGEST_TILE, OVERLAP = 128, 16
 """For an encoder that reads whole fields, training cuts them to at most this many pixels a side."""
-LABELLED_SHARE = 0.05
 
 
 class TileTable:
@@ -98,19 +97,6 @@ class TileTable:
                 tiles = np.sort(np.r_[ranked[:best], rng.choice(ranked[best:], size - best, False)])
             bags += [tiles] * bool(len(tiles))
         return bags
-
-
-def known_labels(masks: Sequence[np.ndarray]) -> np.ndarray:
-    """A slide's tiles' labels, from their pixels'. A mere sliver of disease leaves one unknown."""
-    diseased = [mask[mask > 0] for mask in masks]
-    most = max(map(len, diseased))
-    labels = np.full(len(masks), UNKNOWN)
-    for index, (mask, pixels) in enumerate(zip(masks, diseased, strict=True)):
-        if len(pixels) > min(LABELLED_SHARE * mask.size, most / 2):
-            labels[index] = np.bincount(pixels).argmax()
-        elif not len(pixels) and 2 * (mask == 0).sum() > mask.size:
-            labels[index] = 0
-    return labels
 
 
 def _boxes(shapes: Sequence[tuple[int, int]], tile: int | None, binning: int) -> np.ndarray:

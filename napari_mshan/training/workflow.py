@@ -3,7 +3,9 @@
 import shutil
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
+from functools import partial
 from os import PathLike, fspath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,10 +13,12 @@ import numpy as np
 from napari_mshan.diagnosis.pipeline import score
 from napari_mshan.errors import as_path
 from napari_mshan.evaluation.evaluator import Evaluator
+from napari_mshan.evaluation.instances import field_outcomes
 from napari_mshan.evaluation.predictions import Predictions
 from napari_mshan.evaluation.report import report_files, write_report
 from napari_mshan.io.cohort import CohortSource
 from napari_mshan.io.cube import Modality
+from napari_mshan.io.field_labels import read_field_labels
 from napari_mshan.io.outputs import check_outputs, write_outputs
 from napari_mshan.io.slide import StrPath
 from napari_mshan.io.writing import require_space
@@ -23,6 +27,7 @@ from napari_mshan.models.model import Model
 from napari_mshan.models.preprocessor import Preprocessor
 from napari_mshan.progress import Progress, silent, with_progress
 from napari_mshan.runs import Run
+from napari_mshan.settings.recipes import Options
 from napari_mshan.settings.resolution import Settings, resolve
 from napari_mshan.training import run_state
 from napari_mshan.training.bag_features import BagFeatures
@@ -34,7 +39,9 @@ from napari_mshan.training.context import RunContext
 from napari_mshan.training.methods import training_methods
 from napari_mshan.training.processes import launch
 from napari_mshan.training.protocols import TrainingOutcome, cross_validation, one_split, plan_folds
+from napari_mshan.training.sharing import SharedWork
 from napari_mshan.training.stacking import compare_branches
+from napari_mshan.training.upper_bound import TRUE_LABELS, fit_on_true_labels
 from napari_mshan.training.validated_cohort import ValidatedCohort, prepare
 from napari_mshan.user_cache import cache_folder
 
@@ -69,33 +76,44 @@ def run_training(
     device: str | None,
     progress: Progress,
     announce: Callable[[list[str]], None] = lambda lines: None,
+    common: Options | None = None,
+    shared: SharedWork | None = None,
 ) -> Run:
     """`announce` is told how the cohort was read, before any training.
 
-    Without `inherit`, a run resumes only if `options` alone give its settings.
+    Without `inherit`, a run resumes only if `options` alone give its settings. A sweep gives its
+    runs `common` settings and `shared` work.
     """
     run, fabric = Run(as_path(out, "the path of a new run folder")), launch(device)
     first = fabric.is_global_zero
     progress = progress if first else silent
     options = {name: _plain(name, value) for name, value in options.items()}
     base, parent = run_state.starting_point(run, options, resume, inherit)
-    settings = resolve(options, base=base)
-    cohort = prepare(table, settings, progress)
+    settings_for = partial(resolve, options, base=base, common=common)
+    settings, shared = settings_for(), shared or SharedWork(keep=False)
+    shared.begin(settings)
+    cohort = shared.get("cohort", partial(prepare, table, settings, progress))
     if cohort.acquisition.modality is Modality.PICTURE and not base:
         fields = (field for i in cohort.where("train") for field in cohort.slides[i].kinds)
         side = int(np.median([max(field.shape[1:]) for field in fields]))
-        settings = resolve(options, picture_side=side)
+        settings = settings_for(picture_side=side)
     if bags := cohort.acquisition.modality is Modality.FEATURES:
-        settings = resolve(options, base=base, bags=True)
+        settings = settings_for(bags=True)
     if parent:
         _check_parent(cohort, settings, parent)
     folds, finished = plan_folds(cohort, settings), run.report.exists()
     features: CohortFeatures | BagFeatures | None = BagFeatures(cohort) if bags else None
+    field_labels = {}
     if not finished:
+        if source := settings.cohort.field_labels:
+            field_labels = read_field_labels(
+                Path(source), cohort.table, cohort.slides, cohort.classes
+            )
         _check_space(run, cohort, settings)
         check_outputs(run.folder, [run.model.name, *report_files(run)])
         if settings.recipe.pretrained_encoder:
-            features = CohortFeatures(cohort, settings, parent, Budget.of(fabric.device), progress)
+            inputs = (cohort, settings, parent, Budget.of(fabric.device), progress)
+            features = shared.get("features", partial(CohortFeatures, *inputs))
     fabric.barrier()
     with releasing(), run_state.locked(run) if first else nullcontext():
         if first:
@@ -111,12 +129,22 @@ def run_training(
         fabric.barrier()
         if not finished:
             context = RunContext(
-                cohort, settings, run, parent, fabric, progress, features, fits=len(folds) + 1
+                cohort,
+                settings,
+                run,
+                parent,
+                fabric,
+                progress,
+                features,
+                len(folds) + 1,
+                shared,
+                field_labels,
             )
             outcome = (cross_validation if settings.cohort.folds else one_split)(context, folds)
-            if first:
-                _finish(context, outcome)
             outcome.builder.data.drop_cache()
+            bounds = fit_on_true_labels(context, outcome, folds)
+            if first:
+                _finish(context, outcome, bounds)
         fabric.barrier()
         if first:
             _remove_work(run)
@@ -130,6 +158,8 @@ def _plain(name: str, value: Any) -> Any:
         if not path.exists():
             value.save(path)
         return str(path)
+    if name == "field_labels" and isinstance(value, str | PathLike):
+        return str(Path(value).expanduser().absolute())
     if name == "bands" and np.ndim(value) == 1:
         return ",".join(map(str, value))
     if isinstance(value, np.generic):
@@ -150,7 +180,7 @@ def _kept(settings: Settings, options: dict[str, Any]) -> list[str]:
 def _remove_work(run: Run) -> None:
     """Only what training put there."""
     with suppress(OSError):
-        for path in (run.work / FINAL, *run.work.glob("fold [0-9]*")):
+        for path in (run.work / FINAL, run.work / TRUE_LABELS, *run.work.glob("fold [0-9]*")):
             if path.is_dir():
                 shutil.rmtree(path)
             elif path.suffix in (".json", ".safetensors"):
@@ -198,27 +228,39 @@ def _check_space(run: Run, cohort: ValidatedCohort, settings: Settings) -> None:
 def _compare_out_of_fold(
     context: RunContext, outcome: TrainingOutcome, evaluator: Evaluator
 ) -> None:
-    """Each outlined slide is diagnosed by the model that held it out."""
+    """Each slide whose fields' classes are known is diagnosed by the model that held it out."""
     cohort, models = context.cohort, {model.name: model for model in outcome.fold_models}
     folds = {entry.slide: entry.split for entry in outcome.entries}
-    outlined = [i for i in cohort.outlines if cohort.labels[i] and cohort.rows[i].slide in folds]
-    for index in with_progress(outlined, "Comparing with outlines", context.progress):
+    known = [
+        index
+        for index, row in enumerate(cohort.rows)
+        if folds.get(row.slide) in models and context.knows_fields(index)
+    ]
+    for index in with_progress(known, "Comparing with outlines", context.progress):
         row = cohort.rows[index]
         result = score(cohort.slides[index], models[folds[row.slide]], device=evaluator.device)
-        evaluator.compare(row, result, cohort.outlines[index])
+        evaluator.compare(row, result, cohort.outlines.get(index), context.field_labels.get(index))
 
 
-def _finish(context: RunContext, outcome: TrainingOutcome) -> None:
-    """Diagnose the test slides as any user would, then save the model and write the report."""
+def _finish(context: RunContext, outcome: TrainingOutcome, bounds: dict[int, Model]) -> None:
+    """Diagnose the test slides as any user would, then save the model and write the report.
+
+    `bounds` has, by held-out slide, a model that learnt from the fields' true labels.
+    """
     cohort, run, folded = context.cohort, context.run, bool(context.settings.cohort.folds)
     evaluator = Evaluator(outcome.model, str(context.fabric.device))
     evaluator.explained += outcome.explained * outcome.model.explainable
     unseen = np.setdiff1d(cohort.where("test"), outcome.builder.known).tolist()
     tested = [
-        evaluator.test(cohort.rows[i], cohort.slides[i], cohort.outlines.get(i))
+        evaluator.test(
+            cohort.rows[i], cohort.slides[i], cohort.outlines.get(i), context.field_labels.get(i)
+        )
         for i in with_progress(unseen, "Testing", context.progress)
     ]
     _compare_out_of_fold(context, outcome, evaluator)
+    for index in with_progress(list(bounds), "Scoring the upper bound", context.progress):
+        result = score(cohort.slides[index], bounds[index], device=evaluator.device)
+        evaluator.bounds += field_outcomes(cohort.rows[index], result, context.truth(index))
     if not unseen:  # the timing still needs some slides
         for index in with_progress(
             outcome.builder.known[:TIMED_SLIDES].tolist(), "Testing", context.progress

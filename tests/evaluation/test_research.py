@@ -18,10 +18,10 @@ from napari_mshan import (
 from napari_mshan.io.tables import read_table
 from napari_mshan.phantom.cohort import Phantom
 from napari_mshan.runs import Run
-from napari_mshan.settings.recipes import VARIANTS
+from napari_mshan.settings.recipes import PARENTS, VARIANTS
 from napari_mshan.settings.registry import architectures
 from napari_mshan.training.band_ranking import forward_selection
-from napari_mshan.training.sweeps import named_variants
+from napari_mshan.training.sweeps import named_variants, sweep
 from tests import making
 from tests.making import rows_of, write_rows
 
@@ -35,7 +35,7 @@ def invoke(*arguments):
 
 
 def test_a_sweep_trains_every_variant_on_one_split_and_compares_them(
-    split_cohort, tmp_path, tumour, no_plots
+    split_cohort, tmp_path, tumour, no_plots, no_range
 ):
     rows = rows_of(split_cohort)
     table = write_rows(
@@ -46,12 +46,21 @@ def test_a_sweep_trains_every_variant_on_one_split_and_compares_them(
     options = ("--epochs=2", "--width=4", "--encoder=spectral")
     invoke("sweep", table, *groups, "--out", tmp_path / "all", *options)
     by_run = {row["run"]: row for row in read_table(tmp_path / "all/comparison.csv")}
-    assert list(by_run) == list(VARIANTS)
-    against = [by_run[name]["against"] for name in ("mshan", "abmil", "dsagl", "dsagl-joint")]
-    assert against == ["", "mshan", "mshan", "dsagl"]
-    assert len({(tmp_path / "all" / name / "splits.csv").read_bytes() for name in VARIANTS}) == 1
-    results = {name: diagnose(tumour, tmp_path / "all" / name) for name in VARIANTS}
-    assert len({result.logits.tobytes() for result in results.values()}) == len(VARIANTS)
+    assert by_run.keys() - VARIANTS == {"mshan-spectral", "dsagl-spectral"}
+    against = [by_run[name]["against"] for name in ("mshan", "abmil", "dsagl-joint", "dsagl-cnn")]
+    assert against == ["", "mshan", "dsagl", "dsagl-spectral"]
+    assert len({(tmp_path / "all" / name / "splits.csv").read_bytes() for name in by_run}) == 1
+    results = {name: diagnose(tumour, tmp_path / "all" / name) for name in by_run}
+    assert len({result.logits.tobytes() for result in results.values()}) == len(by_run)
+    settings = {name: result.model.card.settings for name, result in results.items()}
+    assert (
+        len({(settings[n].recipe.spectral_encoder, settings[n].encoder) for n in architectures()})
+        == 1
+    )
+    for name in PARENTS:
+        own, parent = settings[name].options(), settings[by_run[name]["against"]].options()
+        assert [key for key in own if own[key] != parent[key]] == list(VARIANTS[name])[1:]
+    assert {row["run"] for row in read_table(tmp_path / "all/comparison-cost.csv")} == set(by_run)
     for name in architectures():
         assert (
             results[name].attention_maps[0].shape
@@ -63,9 +72,7 @@ def test_a_sweep_trains_every_variant_on_one_split_and_compares_them(
 
 def test_a_sweep_repeats_each_variant_and_its_parent_for_each_seed(bag_cohort, tmp_path, no_plots):
     arguments = ("sweep", bag_cohort, "--out", tmp_path, "--epochs=1", "--seeds=3,4")
-    assert (
-        "does not read scan" in making.invoke(*arguments, "dsagl-cnn", "--encoder=resnet18").stderr
-    )
+    assert "encoded already" in making.invoke(*arguments, "abmil", "dsagl-cnn").stderr
     assert not list(tmp_path.iterdir())
     assert "Linear baseline" in invoke(*arguments, "dsagl-no-kl")
     parent, ablation = read_table(tmp_path / "comparison.csv")
@@ -74,6 +81,15 @@ def test_a_sweep_repeats_each_variant_and_its_parent_for_each_seed(bag_cohort, t
     assert [run.read_record()["settings"]["seed"] for run in runs] == [3, 4]
     areas = [run.read_metrics()["figures"]["auc"]["value"] for run in runs]
     assert float(parent["auc"]) == pytest.approx(np.mean(areas))
+
+
+def test_shared_work_changes_no_answer(split_cohort, tmp_path, one_fit, no_plots):
+    rows = rows_of(split_cohort)
+    table = write_rows(tmp_path / "t.csv", rows[22:30] + rows[-4:], making.SPLIT)
+    options = {"encoder": "resnet18", "epochs": 2, "device": "cpu"}
+    _, shared = sweep(table, tmp_path, named_variants(["mshan", "abmil"]), **options)
+    alone = train(table, tmp_path / "alone", arch="abmil", **options)
+    assert shared.predictions.read_bytes() == alone.predictions.read_bytes()
 
 
 def test_comparison_is_paired_and_refuses_other_test_slides(run, split_cohort, cohort, tmp_path):

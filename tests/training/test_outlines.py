@@ -8,9 +8,8 @@ from PIL import Image
 from napari_mshan import InputError, diagnose, evaluate, open_slide, train
 from napari_mshan.diagnosis.maps import FieldMaps, Grid
 from napari_mshan.evaluation.localisation import overlap
-from napari_mshan.io.outlines import MaskPicture, Outlines
+from napari_mshan.io.outlines import MaskPicture, Outlines, known_labels
 from napari_mshan.settings.resolution import resolve
-from napari_mshan.training.tile_table import known_labels
 from napari_mshan.training.validated_cohort import prepare
 from tests.bags import SPAN, grid, simulated_features, write_bag
 from tests.making import SPLIT, rows_of, write_rows

@@ -8,6 +8,7 @@ import math
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from napari_mshan.models.aggregator import Aggregator, Features, Output
 from napari_mshan.models.baselines.self_attention import SelfAttention, without_padding
@@ -38,3 +39,20 @@ class TransMIL(Aggregator):
         square = tokens[:, 1:].mT.unflatten(2, (side, side))
         square = square + sum(convolution(square) for convolution in self.position)
         return self.head(self.second(torch.cat([tokens[:, :1], square.flatten(2).mT], dim=1))[:, 0])
+
+
+class ProbedTransMIL(TransMIL):
+    """Over a frozen encoder. No weights pass a probe's logits through layer normalisations.
+
+    So they go around, pooled by their softmax, and the transformer starts silent.
+    """
+
+    def forward(self, bags: Tensor, mask: Tensor) -> Output:
+        logits = super().forward(bags, mask).logits
+        scores = bags[..., : logits.shape[1] - 1]
+        weights = scores.masked_fill(~mask[..., None], -torch.inf).softmax(1)
+        return Output(logits + F.pad((weights * scores).sum(1), (1, 0)), {})
+
+    def start_from_logits(self) -> None:
+        for parameter in self.head[1].parameters():
+            nn.init.zeros_(parameter)
