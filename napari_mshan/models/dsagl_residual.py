@@ -10,8 +10,8 @@ from napari_mshan.models.aggregator import Features, Phase
 from napari_mshan.models.dsagl import DSAGL
 from napari_mshan.settings.components import ResidualDSAGLSettings
 
-TEACHER_BAG, TEACHER_RATE = 16, 0.1
-"""The teacher learns from small bags, in small steps."""
+TEACHER_BAG = 16
+"""The tiles of a slide that it learns from in a step."""
 
 
 class ResidualDSAGL(DSAGL):
@@ -20,6 +20,7 @@ class ResidualDSAGL(DSAGL):
     def __init__(self, settings: ResidualDSAGLSettings, features: Features, classes: int) -> None:
         super().__init__(settings, features, classes)
         self.correction, self.top_tiles = settings.correction, settings.top_tiles
+        self.teacher_rate = settings.teacher_rate
         if settings.teacher_head and not self.student:  # the teacher takes over its weights
             self.student = nn.Conv2d(features.width, self.diseases, 1)
         for parameter in self.teacher[1].parameters() if self.student else ():
@@ -48,6 +49,6 @@ class ResidualDSAGL(DSAGL):
         teacher, *student = super().phases()
         if self.settings.student and self.settings.alternation == "alternating":
             teacher = teacher._replace(
-                bag_size=TEACHER_BAG, rate=TEACHER_RATE, batch_statistics=False
+                bag_size=TEACHER_BAG, rate=self.teacher_rate, batch_statistics=False
             )
         return [teacher, *student]

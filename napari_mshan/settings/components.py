@@ -120,5 +120,6 @@ class DSAGLSettings(AggregatorSettings):
 
 
 class ResidualDSAGLSettings(DSAGLSettings):
-    correction: float | None = constant(0.1, "Any limit to how far the teacher moves a logit.")
+    correction: float | None = constant(None, "Any limit to how far the teacher moves a logit.")
+    teacher_rate: float = constant(0.3, "Its share of the learning rate. At 1, its loss swings.")
     top_tiles: int = constant(8, "The tiles that the teacher pools.")

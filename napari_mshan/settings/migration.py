@@ -15,6 +15,7 @@ CONSTANTS = {
     "score_gain": 8.0,
     "offset_gain": 30.0,
     "correction": 0.1,
+    "teacher_rate": 0.1,
     "top_tiles": 8,
     "scan": True,
     "smallest_map": None,

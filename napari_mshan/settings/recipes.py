@@ -46,6 +46,7 @@ RECIPES: dict[tuple[str, str], Options] = {
     | {"tiled": False, "branch_width": 32, "embedding": 128, "accumulation": 2, "patience": 200},
     ("dsagl", "default"): {
         "spectral_encoder": "vssmamba",
+        "teacher_head": True,
         "learning_rate": 2e-3,
         "weight_decay": 0.05,
         "warmup_epochs": 2,
