@@ -18,7 +18,7 @@ from napari_mshan.settings.recipes import (
 from napari_mshan.settings.registry import architectures
 from napari_mshan.settings.resolution import resolve
 from napari_mshan.training.sharing import SharedWork
-from napari_mshan.training.workflow import run_training
+from napari_mshan.training.workflow import plain_options, run_training
 
 
 def named_variants(names: Sequence[str]) -> dict[str, Options]:
@@ -71,6 +71,7 @@ def sweep(
     """
     if seeds and "seed" in options:
         raise InputError("Bad setting. Give seed or seeds, and not both")
+    options = plain_options(options)
     several = len({variant.get("arch") for variant in variants.values()}) > 1
     recipe = resolve(options, strict=False).recipe
     shares = several and not own_encoders and recipe.preset != "paper" and recipe.spectral_encoder

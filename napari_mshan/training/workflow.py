@@ -87,7 +87,7 @@ def run_training(
     run, fabric = Run(as_path(out, "the path of a new run folder")), launch(device)
     first = fabric.is_global_zero
     progress = progress if first else silent
-    options = {name: _plain(name, value) for name, value in options.items()}
+    options = plain_options(options)
     base, parent = run_state.starting_point(run, options, resume, inherit)
     settings_for = partial(resolve, options, base=base, common=common)
     settings, shared = settings_for(), shared or SharedWork(keep=False)
@@ -151,8 +151,12 @@ def run_training(
     return run
 
 
+def plain_options(options: Options) -> Options:
+    """Settings as a run's record holds them."""
+    return {name: _plain(name, value) for name, value in options.items()}
+
+
 def _plain(name: str, value: Any) -> Any:
-    """A setting as a run's record holds it."""
     if isinstance(value, Model):
         path = cache_folder() / "models" / value.checksum / f"{value.name}.safetensors"
         if not path.exists():
