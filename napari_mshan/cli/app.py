@@ -1,11 +1,27 @@
 """The `mshan` command."""
 
-import typer
+import io
+import sys
+from typing import Any
 
-from napari_mshan.cli import diagnosing, research, teaching, training, viewing
+import typer
+from typer.core import TyperGroup
+
+from napari_mshan.cli import diagnosing, doctor, research, teaching, training, viewing
 from napari_mshan.cli.console import guarded
 
+
+class Commands(TyperGroup):
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        """On Windows, Typer would expand `case[1]` to `case1`, and pipes lack most letters."""
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(errors="backslashreplace")
+        return super().main(*arguments, **options | {"windows_expand_args": False})
+
+
 app = typer.Typer(
+    cls=Commands,
     help="Hyperspectral pathology: view slides, diagnose them, and train on your own cohort.",
     no_args_is_help=True,
     add_completion=False,
@@ -29,5 +45,6 @@ for command in (
     research.prototypes,
     research.embeddings,
     training.phantom,
+    doctor.doctor,
 ):
     app.command()(guarded(command))

@@ -5,8 +5,9 @@ import json
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import typer
@@ -72,10 +73,14 @@ def reporting_to_parent() -> Iterator[Progress]:
     """JSON lines on standard output, for a program that runs this one, which then ends with it."""
 
     def watch() -> None:
-        while os.read(sys.stdin.fileno(), 1024):
-            pass
-        os._exit(1)
+        while True:
+            with suppress(BlockingIOError):
+                if not os.read(sys.stdin.fileno(), 1024):
+                    os._exit(1)
+            time.sleep(0.2)
 
+    # On Windows, a read that waits on standard input would block the loading of any DLL.
+    os.set_blocking(sys.stdin.fileno(), False)
     threading.Thread(target=watch, daemon=True).start()
     try:
         yield lambda *step: typer.echo(json.dumps({"progress": step}))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from napari_mshan.cli.console import complain, reporting
-from napari_mshan.cli.options import Device, with_opening
+from napari_mshan.cli.options import Device, expanded, with_opening
 from napari_mshan.errors import InputError
 
 if TYPE_CHECKING:
@@ -30,11 +30,13 @@ def diagnose(
     """Diagnose slides. A broken slide does not stop the rest, but the exit status is then 1."""
     from napari_mshan.diagnosis import pipeline
     from napari_mshan.io.slide import open_slide
-    from napari_mshan.models.devices import pick_device
+    from napari_mshan.models.devices import pick_device, unused_gpu
     from napari_mshan.models.model import load_model
 
     loaded, place, failed = load_model(model), str(pick_device(device)), False
-    for path in slides:
+    if not device and (advice := unused_gpu()):
+        typer.echo(advice, err=True)
+    for path in expanded(slides):
         record: dict = {
             "slide": path,
             "call": None,
@@ -50,7 +52,7 @@ def diagnose(
                 result = pipeline.diagnose(slide, loaded, device=place, progress=progress)
             record |= {
                 key: getattr(result, key)
-                for key in ("call", "probabilities", "reasons", "unassessed", "notes")
+                for key in ("call", "probabilities", "reasons", "unassessed", "notes", "device")
             }
             record["shares"] = result.shares if result.valid else None
             if not as_json:
@@ -70,6 +72,7 @@ def diagnose(
 
 def print_result(result: Result) -> None:
     from napari_mshan.diagnosis.lesions import Lesions
+    from napari_mshan.models.devices import device_text
 
     lines = [result.probability_text, result.shares_text, *result.reasons]
     lines += [Lesions.of(result).summary] if result.positive else []
@@ -79,5 +82,5 @@ def print_result(result: Result) -> None:
             f"Most suspicious {'tiles' if result.slide.scan else 'fields'}: {', '.join(names)}"
         )
     typer.echo(f"{result.slide.name}: {result.headline}")
-    for line in filter(None, [*lines, *result.notes]):
+    for line in filter(None, [*lines, *result.notes, f"Ran on {device_text(result.device)}."]):
         typer.echo(f"  {line}")

@@ -1,7 +1,8 @@
 """Command-line options that several commands share, each defined once."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from glob import glob
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -76,3 +77,13 @@ def _annotation(name: str) -> Any:
         help=f"{field.description}{default}", metavar="|".join(choices) or None, show_default=False
     )
     return Annotated[type_of(field)[0] | None, option]
+
+
+def expanded(paths: Iterable[str | Path]) -> list[str]:
+    """Windows' shells leave `*` and `?` to the program. Brackets are only ever part of a name."""
+    found = []
+    for path in map(str, paths):
+        pattern = path.replace("[", "[[]")
+        matches = [] if Path(path).exists() else glob(pattern)  # noqa: PTH207 (it may be absolute)
+        found += sorted(matches) or [path]
+    return found

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from napari_mshan.cli.console import print_table, reporting, warn
-from napari_mshan.cli.options import Device, Source, given, with_settings
+from napari_mshan.cli.options import Device, Source, expanded, given, with_settings
 from napari_mshan.errors import InputError
 from napari_mshan.progress import with_progress
 from napari_mshan.runs import Run
@@ -70,6 +70,7 @@ def compare(
     ] = None,
 ) -> None:
     """Compare runs on the same test slides, with paired tests."""
+    runs = list(map(Path, expanded(runs)))
     page = out or runs[0]
     _compare(list(map(Run, runs)), page if page.suffix == ".html" else page / "comparison.html")
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from napari_mshan.cli.console import complain, print_table, reporting
-from napari_mshan.cli.options import with_opening
+from napari_mshan.cli.options import expanded, with_opening
 from napari_mshan.errors import InputError
 from napari_mshan.messages import SIMULATED_CLASSIFIER, area_text
 
@@ -32,7 +32,7 @@ def teach(
     from napari_mshan.teaching.teacher import Teacher, held_out_accuracy
 
     check_outputs(out.parent, [out.name])
-    opened = [open_slide(path, **options) for path in slides or []]
+    opened = [open_slide(path, **options) for path in expanded(slides or [])]
     with reporting() as progress:
         classifier, samples = Teacher().fit(*read_labels(opened, labels, names), progress)
     write_outputs(out.parent, {out.name: classifier.to_bytes()})
@@ -56,7 +56,7 @@ def predict(
     loaded, failed = load_classifier(classifier), False
     if loaded.card.simulated:
         typer.echo(SIMULATED_CLASSIFIER)
-    for path in slides:
+    for path in expanded(slides):
         try:
             slide = open_slide(path, **options)
             with reporting() as progress:

@@ -1,7 +1,9 @@
 """`mshan cohort`, `train`, `evaluate` and `phantom`."""
 
+import json
 import os
 import re
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -78,11 +80,16 @@ def train(
             resume=resume,
             device=device,
             progress=progress,
-            announce=lambda lines: typer.echo("\n".join(lines * (not child)), err=True),
+            announce=partial(_announce, child),
         )
     if not child and os.environ.get("RANK", "0") == "0":
         _print_metrics(run)
         typer.echo(f"Model: {run.model}")
+
+
+def _announce(child: bool, lines: list[str]) -> None:
+    """The last line names the device."""
+    typer.echo(json.dumps({"device": lines[-1]}) if child else "\n".join(lines), err=not child)
 
 
 def evaluate(

@@ -29,7 +29,7 @@ def demo(
 
     with reporting() as progress:
         slide = open_slide(sample_slide(progress))
-    if _has_display():
+    if has_display():
         _launch(slide, device, "mshan")
         return
     from napari_mshan.cli.diagnosing import print_result
@@ -57,7 +57,7 @@ def view(
     from napari_mshan.review.worklist import is_table
 
     source = open_slide(path, **options) if path and not is_table(path) else path
-    if not _has_display():
+    if not has_display():
         name = path or "The worklist"
         raise InputError(f"{name}: there is no display to show it on; `mshan info` describes it")
     _launch(source, device, model)
@@ -85,7 +85,7 @@ def info(
         typer.echo("\n".join(quality_findings(slide)) or "Quality: no fault found")
 
 
-def _has_display() -> bool:
+def has_display() -> bool:
     return sys.platform != "linux" or bool(
         os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
     )

@@ -42,6 +42,7 @@ class DiagnosisDock(Dock):
         self.slide_panel, self.result_panel = SlidePanel(state), ResultPanel(state)
         self.explanation, self.form = ExplanationPanel(state), SignOffPanel(self.signing)
         self.model, self.device = ModelBox(self), device_box()
+        self.place = Text()
         self.device.setCurrentText(state.device)
         self.device.currentTextChanged.connect(partial(setattr, state, "device"))
         self.run = button("Run diagnosis", self.start)
@@ -101,7 +102,11 @@ class DiagnosisDock(Dock):
 
     def _details_tab(self) -> QWidget:
         details = column(
-            self.show_invalid, self.explanation, self.slide_panel, row("Device", self.device)
+            self.show_invalid,
+            self.explanation,
+            self.slide_panel,
+            row("Device", self.device),
+            self.place,
         )
         details.layout().addStretch(1)
         return scrolling(details)
@@ -230,6 +235,7 @@ class DiagnosisDock(Dock):
         self._enable()
 
     def _on_result(self) -> None:
+        self.place.say(*_where(self.state.result.device) if self.state.result else ())
         result = self.state.result
         refused = result is not None and not result.valid
         for panel in (self.result_panel, self.explanation, self.form):
@@ -237,3 +243,9 @@ class DiagnosisDock(Dock):
         self.next_steps.setVisible(bool(refused and result and result.model.card.simulated))
         self.show_invalid.setVisible(bool(refused and result and result.attention_maps))
         self.show_invalid.setChecked(self.state.explained)
+
+
+def _where(device: str) -> tuple[str, str]:
+    from napari_mshan.models.devices import device_text, unused_gpu  # a result has loaded torch
+
+    return f"This result was computed on {device_text(device)}.", unused_gpu()

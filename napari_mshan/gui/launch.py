@@ -28,7 +28,9 @@ def open_viewer(
     return viewer
 
 
-def launch(source: Slide | Path | None, device: str | None, model: str | None) -> None:
+def launch(
+    source: Slide | Path | None = None, device: str | None = None, model: str | None = None
+) -> None:
     viewer = open_viewer(source, device, model)
     QTimer.singleShot(0, screen.find(viewer, screen.WORKLIST).window().showMaximized)
     napari.run()

@@ -45,6 +45,7 @@ class TrainDock(Dock):
         self.start = button("Start training", self._start)
         self.stop = button("Stop", self.process.stop)
         self.bar, self.status, self.warnings = Bar(), Text(), Text(style=WARNING)
+        self.place = Text()
         self.curves = Plot(self.state.viewer, 160)
         self.report = button("Open the report", self._open_report)
         advanced = QCollapsible("More settings")
@@ -75,6 +76,7 @@ class TrainDock(Dock):
             self.check_panel,
             *self.inputs[2:],
             row("Device", self.device, self.start, self.stop),
+            self.place,
             self.bar,
             self.status,
             self.warnings,
@@ -88,6 +90,7 @@ class TrainDock(Dock):
         self.checker.busy_changed.connect(self.bar.set_busy)
         self.checker.progressed.connect(self.bar.advance)
         self.process.progressed.connect(self._on_progress)
+        self.process.announced.connect(self.place.say)
         self.process.ended.connect(self._on_end)
         for plot in (self.curves, self.check_panel.plot):
             self.follow(self.state.viewer.events.theme, plot.restyle)

@@ -6,11 +6,13 @@ import time
 from pathlib import Path
 from typing import Any
 
-from qtpy.QtCore import QObject, QProcess, Signal
+from qtpy.QtCore import QObject, QProcess, QProcessEnvironment, Signal
 
 
 class TrainingProcess(QObject):
     progressed = Signal(str, int, int)
+    announced = Signal(str)
+    """Where it trains."""
     ended = Signal(bool, str)
     """Whether the run finished, and if not, why."""
 
@@ -20,6 +22,9 @@ class TrainingProcess(QObject):
         self.process.readyReadStandardOutput.connect(self._read)
         self.process.finished.connect(self._finish)
         self.process.errorOccurred.connect(self._fail_to_start)
+        environment = QProcessEnvironment.systemEnvironment()
+        environment.insert("PYTHONIOENCODING", "utf-8")
+        self.process.setProcessEnvironment(environment)
         parent.destroyed.connect(self._abandon)
         self._stopped, self._error = False, ""
         self._stage = ("", 0, 0.0)
@@ -69,6 +74,8 @@ class TrainingProcess(QObject):
             if line.startswith(b'{"'):
                 report = json.loads(line)
                 latest, self._error = report.get("progress"), report.get("error", "")
+                if "device" in report:
+                    self.announced.emit(report["device"])
         if latest:
             stage, done, total = latest
             if stage != self._stage[0]:

@@ -1,6 +1,5 @@
 """The parts that every dock is laid out from."""
 
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -26,6 +25,7 @@ from qtpy.QtWidgets import (
 
 from napari_mshan.errors import InputError
 from napari_mshan.gui.binding import state_of
+from napari_mshan.models.hardware import offered_devices
 
 WARNING = "color: #d9822b;"
 
@@ -109,9 +109,8 @@ def scrolling(content: QWidget) -> QScrollArea:
 
 
 def device_box() -> QComboBox:
-    """Listed without asking torch, which viewing must not load."""
     box = QComboBox()
-    box.addItems(["auto", "mps" if sys.platform == "darwin" else "cuda", "cpu"])
+    box.addItems(offered_devices())
     return box
 
 

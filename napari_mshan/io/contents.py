@@ -37,6 +37,7 @@ DOCUMENTS = {
     ".ini", ".cfg", ".db", ".html", ".pdf", ".doc", ".docx", ".xls", ".xlsx", ".sta", ".enp",
 }  # fmt: skip
 MOST_FOLDERS = 20_000
+SYSTEM_FOLDERS = ("__macosx", "$recycle.bin", "system volume information", "lost+found")
 SPECIM_FOLDERS = ("capture", "results", "metadata")
 
 MAPS = "maps.ome.tif"
@@ -58,14 +59,22 @@ def entries(folder: Path) -> list[Path]:
     return sorted(sorted(path for path in folder.iterdir() if not _is_clutter(path)), key=natural)
 
 
-def files_under(folder: Path) -> Iterator[Path]:
+def files_under(folder: Path, unreadable: list[Path] | None = None) -> Iterator[Path]:
     """At any depth, the shallowest first. A folder that links lead to twice is read once.
 
-    A hidden folder is listed, not entered.
+    A hidden folder is listed, not entered. A subfolder that may not be read is an error, unless
+    there is a list for the `unreadable`.
     """
     waiting, seen = [folder], {folder.resolve()}
     for current in waiting:
-        for path in entries(current):
+        try:
+            children = entries(current)
+        except PermissionError:
+            if unreadable is None or current == folder:
+                raise
+            unreadable.append(current)
+            continue
+        for path in children:
             if not path.is_dir() or is_file(path) or path.name.startswith("."):
                 yield path
             elif path.resolve() not in seen and not folder.resolve().is_relative_to(path.resolve()):
@@ -209,7 +218,7 @@ def _holds_cube(file: Path) -> bool:
 
 def _is_clutter(path: Path) -> bool:
     """What is hidden counts only if it looks like a cube, or like a folder of them."""
-    if path.name.startswith(("._", ".partial-")) or path.name == "__MACOSX":
+    if path.name.startswith(("._", ".partial-")) or path.name.casefold() in SYSTEM_FOLDERS:
         return True
     if path.name.startswith("."):
         files = path.glob("*") if path.is_dir() else [path]

@@ -56,13 +56,21 @@ class Discovery:
     labels: dict[Path, str] = field(default_factory=dict)
     """Each slide, and the class that its folders name or ''."""
     left_out: list[Path] = field(default_factory=list)
+    unreadable: list[Path] = field(default_factory=list)
     parts: set[Path] = field(default_factory=set)
     """The files and folders that belong to a slide which another file stands for."""
 
     @property
     def notes(self) -> list[str]:
-        names = [file.relative_to(self.folder).as_posix() for file in self.left_out]
-        return [f"Left out, as part of no slide: {listed(names, len(names))}."] * bool(names)
+        causes = {"as part of no slide": self.left_out, "with no right to read": self.unreadable}
+        return [
+            f"Left out, {cause}: {listed([self._named(path) for path in paths], len(paths))}."
+            for cause, paths in causes.items()
+            if paths
+        ]
+
+    def _named(self, path: Path) -> str:
+        return path.relative_to(self.folder).as_posix()
 
 
 def find_slides(folder: Path, unclear: Folders | None = None, *, sure: bool = False) -> Discovery:
@@ -72,7 +80,9 @@ def find_slides(folder: Path, unclear: Folders | None = None, *, sure: bool = Fa
     """
     discovery = Discovery(folder)
     with naming_errors(folder):
-        files = [file for file in files_under(folder) if not is_document(file)]
+        files = [
+            file for file in files_under(folder, discovery.unreadable) if not is_document(file)
+        ]
         _search(
             folder,
             "",
@@ -193,7 +203,7 @@ def _fields_of(folder: Path) -> list[Cube] | None:
         return []
     try:
         fields = find_fields(folder, ReadOptions()).fields
-    except InputError:
+    except InputError, PermissionError:
         return [] if any(is_file(path) and is_ours(path) for path in entries(folder)) else None
     if any(map(whole_slide, files_under(folder))) and not spectral(fields):  # the scans' previews
         return None

@@ -20,6 +20,7 @@ from napari_mshan.io.band_files import band_stacks
 from napari_mshan.io.contents import entries, files_under, series_in
 from napari_mshan.io.cube import Cube, Modality
 from napari_mshan.io.envi import Folder
+from napari_mshan.io.file_version import Version, file_version
 from napari_mshan.io.folders import Contents, find_fields
 from napari_mshan.io.formats import is_file, read_cube, scan_format, whole_slide
 from napari_mshan.io.hashing import FieldHashes, hash_fields
@@ -239,8 +240,8 @@ def _from_memory(
     return Slide(path, path.name, laid_out, size or _common_pixel_size(fields), in_memory=True)
 
 
-def file_versions(slide: Slide) -> tuple[tuple[int, int, int], ...]:
-    return tuple((s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(Path.stat, slide.files))
+def file_versions(slide: Slide) -> tuple[Version, ...]:
+    return tuple(map(file_version, slide.files))
 
 
 def _name(path: Path) -> str:

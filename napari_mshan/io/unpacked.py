@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from napari_mshan.errors import InputError
+from napari_mshan.io.file_version import file_version
 
 MAX_UNPACKED_BYTES = 4 * 2**30
 SMALL_BYTES, MEMORY_BYTES, FILES = 2**20, 128 * 2**20, 24
@@ -39,8 +40,7 @@ def remembered(path: Path, make: Callable[[], Any], variant: int) -> Any:
 
 
 def _key(path: Path, variant: int) -> tuple:
-    status = path.stat()
-    return path, variant, status.st_mtime_ns, status.st_ctime_ns, status.st_size
+    return path, variant, file_version(path)
 
 
 def unpacked(path: Path, decode: Callable[[], np.ndarray], variant: int = 0) -> np.ndarray:

@@ -2,11 +2,15 @@
 
 import os
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from napari_mshan.errors import InputError, naming_errors
+
+WAITS = (0.01, 0.03, 0.1, 0.2, 0.4, 0.8)
+"""Seconds."""
 
 
 @contextmanager
@@ -19,12 +23,25 @@ def replacing(path: Path) -> Iterator[Path]:
         yield partial
         with partial.open("r+b") as file:
             os.fsync(file.fileno())
-        partial.replace(path)
+        _replace(partial, path)
     except OSError as error:
-        raise InputError(f"{path}: it could not be written: {error.strerror or error}") from error
+        hint = ". If another program has it open, close it" * isinstance(error, PermissionError)
+        raise InputError(
+            f"{path}: it could not be written: {error.strerror or error}{hint}"
+        ) from error
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+def _replace(source: Path, target: Path) -> None:
+    """Windows refuses while another program has either open, as a virus scanner briefly does."""
+    for wait in WAITS:
+        with suppress(PermissionError):
+            source.replace(target)
+            return
+        time.sleep(wait)
+    source.replace(target)
 
 
 def write_whole(path: Path, content: str | bytes) -> None:

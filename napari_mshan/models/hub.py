@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from napari_mshan.errors import InputError, naming_errors
+from napari_mshan.io.file_version import file_version
 from napari_mshan.progress import Progress
 from napari_mshan.settings.resolution import HUB_NAME
 from napari_mshan.user_cache import cache_folder
@@ -133,7 +134,7 @@ def _files(folder: Path, revision: str | None) -> EncoderFiles:
                 "Pickled weights are never loaded, and timm's format is not read"
             )
         paths = (folder / CONFIG, folder / PREPROCESSING, *_weights(folder))
-        versions = tuple((s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(Path.stat, paths))
+        versions = tuple(map(file_version, paths))
         return EncoderFiles(folder, revision, _checksum(paths, versions))
 
 

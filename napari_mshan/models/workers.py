@@ -47,6 +47,7 @@ def _started(workers: int, device: torch.device) -> ThreadPoolExecutor:
                 torch.get_num_threads()  # a thread's first call resets its count
                 torch.set_num_threads(max(1, threads // workers))
                 if stream:
+                    torch.cuda.set_device(stream.device)
                     torch.cuda.set_stream(stream)
             finally:
                 ready.wait()

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from napari_mshan.diagnosis.lesions import Lesions
 from napari_mshan.io.labels import same_finding
 from napari_mshan.io.slide import Slide
+from napari_mshan.models.devices import device_text
 from napari_mshan.review import report_figures
 from napari_mshan.review.draft import Draft, region_size
 from napari_mshan.review.pages import Pages
@@ -172,5 +173,5 @@ def _about_model(result: Result) -> str:
         slides = f"{known['slides']:.0f} {'simulated ' * model.card.simulated}validation slides"
         share = f"{known['auc']:.1%}"
         tested = f"On {slides} it ranked a positive above a normal one {share} of the time (AUC)."
-    checksum = model.checksum[:12]
-    return f"Model. {model.name} ({model.card.settings.recipe.arch}, checksum {checksum}). {tested}"
+    facts = f"{model.card.settings.recipe.arch}, checksum {model.checksum[:12]}"
+    return f"Model. {model.name} ({facts}), run on {device_text(result.device)}. {tested}"

@@ -11,7 +11,7 @@ from napari_mshan.diagnosis.result import Result
 from napari_mshan.io.slide import Slide
 from napari_mshan.models.model import Model
 
-PLAIN = ("target", "call", "probabilities", "reasons", "shares", "unassessed")
+PLAIN = ("target", "call", "probabilities", "reasons", "shares", "unassessed", "device")
 MAPS = ("attention_maps", "evidence_maps", "unassessed_maps")
 
 

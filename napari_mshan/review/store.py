@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from filelock import SoftFileLease
 from platformdirs import user_data_path
 
 from napari_mshan.diagnosis.lesions import DEFAULT_THRESHOLD, Verdict
@@ -18,6 +19,8 @@ from napari_mshan.io.patients import patient_key
 
 FORMAT_VERSION = 2
 APPLICATION_ID = 0x4D53484E  # "MSHN"
+LEASE_SECONDS, WAIT_SECONDS = 20, 30
+"""A lock that its holder no longer renews, as after a crash, is broken before the wait ends."""
 SCHEMA = (
     "CREATE TABLE slides (path TEXT PRIMARY KEY, patient TEXT NOT NULL, options TEXT NOT NULL)",
     """CREATE TABLE results (
@@ -241,9 +244,25 @@ class Store:
 
     @contextmanager
     def _open(self) -> Iterator[sqlite3.Connection]:
-        # The default rollback journal, unlike a write-ahead log, works on a network share.
+        """SQLite's own locks fail on some network shares, where creating a file is still atomic.
+
+        The default rollback journal, unlike a write-ahead log, needs no shared memory.
+        """
+        lock = SoftFileLease(
+            f"{self.path}.lock",
+            lease_duration=LEASE_SECONDS,
+            timeout=WAIT_SECONDS,
+            poll_interval=0.005,
+        )
         try:
-            with closing(sqlite3.connect(self.path, timeout=30)) as database, database:
+            with (
+                lock,
+                closing(sqlite3.connect(self.path, timeout=WAIT_SECONDS)) as database,
+                database,
+            ):
+                # Otherwise a power cut can undo a commit, and macOS does not flush the drive.
+                database.execute("PRAGMA synchronous = EXTRA")
+                database.execute("PRAGMA fullfsync = ON")
                 yield database
-        except sqlite3.Error as error:
+        except (sqlite3.Error, OSError) as error:
             raise InputError(f"{self.path}: the worklist cannot be used ({error})") from error

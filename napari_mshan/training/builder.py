@@ -13,7 +13,7 @@ from napari_mshan.diagnosis.reading import read_slide
 from napari_mshan.io.cube import Modality
 from napari_mshan.io.landmarks import joined
 from napari_mshan.models.calibrator import Calibrator
-from napari_mshan.models.devices import Budget, within_memory
+from napari_mshan.models.devices import within_memory
 from napari_mshan.models.feature_domain import CROSS_FITS, FITTED_TILES, FeatureDomain
 from napari_mshan.models.fusion import READS, Branch, Fusion
 from napari_mshan.models.mean_spectrum import KernelModel
@@ -134,7 +134,7 @@ class ModelBuilder:
         cohort, order = self.context.cohort, np.r_[self.val, self.train].astype(int)
         kinds = [order[(cohort.labels[order] > 0) == diseased] for diseased in (False, True)]
         held_out = [[cohort.samples[index] for index in kind] for kind in kinds]
-        budget, progress = Budget.of(self.context.fabric.device), self.context.progress
+        budget, progress = self.context.budget, self.context.progress
         return measure_range(model, held_out, self.data.statistics, budget, progress)
 
     def model(self, fitted: Fitted) -> Model:

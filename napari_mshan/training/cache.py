@@ -98,8 +98,8 @@ class Cache:
         return [self.preprocessor.grid_shape(field) for field in self.slides[index].fields]
 
     def _map(self, index: int) -> list[np.ndarray]:
-        """A slide's fields, each (y, x, component)."""
-        flat = np.asarray(np.memmap(self._path(index, "f16"), np.float16, "c")).reshape(
+        """A slide's fields, each (y, x, component). Windows counts a writable map as memory."""
+        flat = np.asarray(np.memmap(self._path(index, "f16"), np.float16, "r")).reshape(
             -1, self.components
         )
         shapes = self.shapes(index)

@@ -11,9 +11,8 @@ from lightning_fabric import Fabric
 from napari_mshan.evaluation.metrics import auc
 from napari_mshan.io.cube import Modality, spread
 from napari_mshan.io.outlines import UNKNOWN, Outlines, field_classes
-from napari_mshan.io.outputs import set_aside, write_outputs
-from napari_mshan.io.tables import table_bytes
 from napari_mshan.models.chunks import SAMPLED_FIELDS
+from napari_mshan.models.devices import Budget
 from napari_mshan.models.fusion import Branch
 from napari_mshan.models.mean_spectrum import mean_spectra
 from napari_mshan.models.model import Model
@@ -25,6 +24,7 @@ from napari_mshan.runs import Run
 from napari_mshan.settings.resolution import Settings
 from napari_mshan.training.bag_features import BagFeatures
 from napari_mshan.training.cohort_features import CohortFeatures
+from napari_mshan.training.history import History
 from napari_mshan.training.loop import Trainer
 from napari_mshan.training.schedule import Epoch
 from napari_mshan.training.sharing import SharedWork
@@ -45,7 +45,8 @@ class RunContext:
     shared: SharedWork
     field_labels: dict[int, Outlines]
     """By slide. They are for scoring, and no model that is kept learns from them."""
-    histories: dict[str, list[Epoch]] = field(default_factory=dict)
+    budget: Budget
+    history: History
     _spectra: dict[int, np.ndarray] = field(default_factory=dict)
 
     @property
@@ -123,15 +124,10 @@ class RunContext:
         )
 
     def record(self, name: str, history: list[Epoch], epochs: int) -> None:
-        self.histories[name] = history
+        self.history.fits[name] = history
         if self.fabric.is_global_zero:
-            rows = [
-                (fit, *epoch) for fit, epochs_run in self.histories.items() for epoch in epochs_run
-            ]
-            folder, table = self.run.folder, self.run.history.name
-            set_aside(folder, table)
-            write_outputs(folder, {table: table_bytes(("fit", *Epoch._fields), rows)})
+            self.history.update()
         networks = self.fits * len(self.branches & {"network", "shape"})
         self.progress(
-            "Training", (len(self.histories) - 1) * epochs + len(history), networks * epochs
+            "Training", (len(self.history.fits) - 1) * epochs + len(history), networks * epochs
         )

@@ -65,7 +65,7 @@ class PixelData:
     ) -> None:
         self.context, self.train, self.known = context, train, known.tolist()
         self._masks: dict[int, list[np.ndarray]] = {}
-        cohort, fabric, budget = context.cohort, context.fabric, Budget.of(context.fabric.device)
+        cohort, fabric, budget = context.cohort, context.fabric, context.budget
         self.basis, self.domain = self._spectra(folder / "spectra.safetensors", projected)
         reader = partial(
             Preprocessor,
@@ -147,8 +147,8 @@ class PixelData:
     def drop_cache(self) -> None:
         self.cache.fields.cache_clear()  # Windows cannot delete a mapped file
         self.context.fabric.barrier()
-        if self.context.fabric.is_global_zero and self.cache.folder.exists():
-            shutil.rmtree(self.cache.folder)
+        if self.context.fabric.is_global_zero:
+            shutil.rmtree(self.cache.folder, ignore_errors=True)
 
     def _spectra(self, path: Path, search: bool) -> tuple[Basis, Domain]:
         context = self.context

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from torch.nn import functional as F
 from napari_mshan.errors import InputError
 from napari_mshan.evaluation.metrics import auc
 from napari_mshan.models.aggregator import Phase
+from napari_mshan.models.devices import is_full
 from napari_mshan.models.network import Network
 from napari_mshan.models.outline_loss import OUTLINE_PHASE
 from napari_mshan.models.pseudo_labels import PROBE_UNTIL
@@ -218,12 +218,11 @@ class Trainer:
         """
         while True:
             fitting = max(1, size >> self.halvings)
-            with suppress(torch.OutOfMemoryError):
+            try:
                 return self._accumulate(phase, step, uniforms, fitting, progress)
-            if fitting == 1:
-                raise InputError(
-                    "The GPU has too little free memory for a slide. Train on the CPU."
-                )
+            except RuntimeError as error:
+                if fitting == 1 or not is_full(error):
+                    raise
             self.halvings += 1
 
     def _accumulate(

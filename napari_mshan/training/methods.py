@@ -106,7 +106,7 @@ def _model(context: RunContext, model: Model) -> list[str]:
 
 def _optimisation(context: RunContext) -> list[str]:
     training = context.settings.training
-    epochs = sorted({len(history) for history in context.histories.values()}) or [0]
+    epochs = sorted({len(history) for history in context.history.fits.values()}) or [0]
     span = f"{epochs[0]}" + f" to {epochs[-1]}" * (len(epochs) > 1)
     return [
         f"Each fit ran for {span} epochs with AdamW (learning rate {training.learning_rate:g}, "

@@ -18,7 +18,10 @@ def launch(device: str | None) -> Fabric:
     if TorchElasticEnvironment.detect():
         local = int(os.environ["LOCAL_WORLD_SIZE"])
         # Other processes wait while the first reads a large cohort.
-        strategy = DDPStrategy(timeout=timedelta(days=1))
+        nccl = place.type == "cuda" and torch.distributed.is_nccl_available()
+        strategy = DDPStrategy(
+            process_group_backend="nccl" if nccl else "gloo", timeout=timedelta(days=1)
+        )
         nodes = int(os.environ["WORLD_SIZE"]) // local
         fabric = Fabric(accelerator=place.type, strategy=strategy, devices=local, num_nodes=nodes)
         fabric.launch()

@@ -147,13 +147,13 @@ def _entry(cohort: ValidatedCohort, index: int, fold: str, decision: Decision) -
 def _fold(context: RunContext, name: str, held: np.ndarray) -> _Fold:
     path = context.run.work / f"{name}.json"
     if not context.fabric.broadcast(path.exists()):
-        cohort, before = context.cohort, set(context.histories)
+        cohort, before = context.cohort, set(context.history.fits)
         train, val = fold_split(cohort, held)
         builder = ModelBuilder(context, name, train, val, context.branches)
         fitted = builder.fit(name, train, keep_val=False, held=held)
         if context.fabric.is_global_zero:
             histories = {
-                fit: epochs for fit, epochs in context.histories.items() if fit not in before
+                fit: epochs for fit, epochs in context.history.fits.items() if fit not in before
             }
             builder.model(fitted).save(path.with_suffix(".safetensors"))
             write_whole(path, json.dumps(_scored(builder, fitted, held) | {"histories": histories}))
@@ -164,7 +164,7 @@ def _fold(context: RunContext, name: str, held: np.ndarray) -> _Fold:
         stored |= {"findings": [[refusal] for refusal in refusals]}
         stored |= {"logits": {"network": logits}, "histories": {name: stored["history"]}}
     for fit, epochs in stored["histories"].items():
-        context.histories[fit] = [Epoch(*epoch) for epoch in epochs]
+        context.history.fits[fit] = [Epoch(*epoch) for epoch in epochs]
     by_branch = {branch: np.array(rows) for branch, rows in stored["logits"].items()}
     findings = [Findings(*slide) for slide in stored["findings"]]
     areas = np.array([slide.area for slide in findings])

@@ -98,6 +98,7 @@ def begin(
     parent: Model | None,
     encoder: EncoderCard | None,
     folds: list[np.ndarray],
+    device: str,
 ) -> None:
     """Write the record and the splits; on resuming, check that no input has changed."""
     inputs, checksum = cohort.inputs, parent and parent.checksum
@@ -116,6 +117,9 @@ def begin(
                 f"{run.folder}: {changed} after this run began, so what it has stored no longer "
                 "fits; start a new run"
             )
+        if not run.report.exists() and device not in (used := record.get("devices", [])):
+            stored = json.loads(run.record.read_bytes())  # in its own format
+            write_whole(run.record, json.dumps(stored | {"devices": [*used, device]}, indent=1))
     else:
         record = {
             "format_version": FORMAT_VERSION,
@@ -123,6 +127,7 @@ def begin(
             "settings": settings.flat(),
             "versions": {"python": platform.python_version()}
             | {name: version(name) for name in PACKAGES},
+            "devices": [device],
             "start_from": checksum,
             "encoder": encoder and encoder.sha256,
             "slides": inputs,

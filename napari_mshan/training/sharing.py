@@ -22,7 +22,11 @@ class SharedWork:
         encoders = (recipe.pretrained_encoder, bool(recipe.spectral_encoder), recipe.start_from)
         reading = (settings.cohort, settings.preprocessing, encoders, settings.training.drift)
         if reading != self._reading:
-            self._reading, self._results = reading, {}
+            self._reading = reading
+            self.clear()
+
+    def clear(self) -> None:
+        self._results.clear()
 
     def get[T](self, key: Hashable, compute: Callable[[], T]) -> T:
         if not self.keep:

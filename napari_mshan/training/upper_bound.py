@@ -8,6 +8,7 @@ from napari_mshan.models.model import Model
 from napari_mshan.runs import Run
 from napari_mshan.training.builder import FINAL, ModelBuilder
 from napari_mshan.training.context import RunContext
+from napari_mshan.training.history import History
 from napari_mshan.training.protocols import TrainingOutcome, fold_split
 
 TRUE_LABELS = "true labels"
@@ -31,9 +32,9 @@ def fit_on_true_labels(
     supervised = replace(
         context,
         cohort=replace(cohort, outlines=cohort.outlines | context.field_labels),
-        run=Run(context.run.work / TRUE_LABELS),
+        run=(apart := Run(context.run.work / TRUE_LABELS)),
         progress=lambda stage, done, total: context.progress(f"Upper bound: {stage}", done, total),
-        histories={},
+        history=History(apart),
     )
     models = {}
     for number, (model, train, val, held) in enumerate(fits):

@@ -10,22 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from napari_mshan.diagnosis.pipeline import score
 from napari_mshan.errors import as_path
-from napari_mshan.evaluation.evaluator import Evaluator
-from napari_mshan.evaluation.instances import field_outcomes
-from napari_mshan.evaluation.predictions import Predictions
-from napari_mshan.evaluation.report import report_files, write_report
+from napari_mshan.evaluation.report import report_files
 from napari_mshan.io.cohort import CohortSource
 from napari_mshan.io.cube import Modality
 from napari_mshan.io.field_labels import read_field_labels
-from napari_mshan.io.outputs import check_outputs, write_outputs
+from napari_mshan.io.outputs import check_outputs
 from napari_mshan.io.slide import StrPath
 from napari_mshan.io.writing import require_space
-from napari_mshan.models.devices import Budget, releasing
+from napari_mshan.models.devices import Budget, device_text, unused_gpu, using, within_memory
 from napari_mshan.models.model import Model
 from napari_mshan.models.preprocessor import Preprocessor
-from napari_mshan.progress import Progress, silent, with_progress
+from napari_mshan.progress import Progress, silent
 from napari_mshan.runs import Run
 from napari_mshan.settings.recipes import Options
 from napari_mshan.settings.resolution import Settings, resolve
@@ -33,21 +29,19 @@ from napari_mshan.training import run_state
 from napari_mshan.training.bag_features import BagFeatures
 from napari_mshan.training.builder import FINAL
 from napari_mshan.training.cache import bytes_needed
-from napari_mshan.training.cautions import model_warnings
 from napari_mshan.training.cohort_features import CohortFeatures
 from napari_mshan.training.context import RunContext
-from napari_mshan.training.methods import training_methods
+from napari_mshan.training.history import History
 from napari_mshan.training.processes import launch
-from napari_mshan.training.protocols import TrainingOutcome, cross_validation, one_split, plan_folds
+from napari_mshan.training.protocols import cross_validation, one_split, plan_folds
+from napari_mshan.training.reporting import finish
 from napari_mshan.training.sharing import SharedWork
-from napari_mshan.training.stacking import compare_branches
 from napari_mshan.training.upper_bound import TRUE_LABELS, fit_on_true_labels
 from napari_mshan.training.validated_cohort import ValidatedCohort, prepare
 from napari_mshan.user_cache import cache_folder
 
 SPARE_BYTES = 50_000_000
 """For checkpoints, the model and the report."""
-TIMED_SLIDES = 6
 
 
 def train(
@@ -102,7 +96,6 @@ def run_training(
     if parent:
         _check_parent(cohort, settings, parent)
     folds, finished = plan_folds(cohort, settings), run.report.exists()
-    features: CohortFeatures | BagFeatures | None = BagFeatures(cohort) if bags else None
     field_labels = {}
     if not finished:
         if source := settings.cohort.field_labels:
@@ -111,44 +104,56 @@ def run_training(
             )
         _check_space(run, cohort, settings)
         check_outputs(run.folder, [run.model.name, *report_files(run)])
-        if settings.recipe.pretrained_encoder:
-            inputs = (cohort, settings, parent, Budget.of(fabric.device), progress)
-            features = shared.get("features", partial(CohortFeatures, *inputs))
-    fabric.barrier()
-    with releasing(), run_state.locked(run) if first else nullcontext():
-        if first:
-            resumed = run.record.exists()
-            run_state.begin(
-                run, cohort, settings, parent, features.card if features else None, folds
+    lines = cohort.summary(splits=not settings.cohort.folds)
+    lines += _kept(settings, options) * run.record.exists()
+    lines += [f"Warning: {warning}" for warning in cohort.warnings]
+
+    def attempt(budget: Budget) -> None:
+        """After a GPU's failure, the next attempt goes on from the checkpoints."""
+        own = fabric if budget.device == fabric.device else launch(str(budget.device))
+        features: CohortFeatures | BagFeatures | None = BagFeatures(cohort) if bags else None
+        if settings.recipe.pretrained_encoder and not finished:
+            features = shared.get(
+                "features", partial(CohortFeatures, cohort, settings, parent, budget, progress)
             )
-            announce(
-                cohort.summary(splits=not settings.cohort.folds)
-                + _kept(settings, options) * resumed
-                + [f"Warning: {warning}" for warning in cohort.warnings]
-            )
-        fabric.barrier()
-        if not finished:
-            context = RunContext(
-                cohort,
-                settings,
-                run,
-                parent,
-                fabric,
-                progress,
-                features,
-                len(folds) + 1,
-                shared,
-                field_labels,
-            )
-            outcome = (cross_validation if settings.cohort.folds else one_split)(context, folds)
-            outcome.builder.data.drop_cache()
-            bounds = fit_on_true_labels(context, outcome, folds)
+        own.barrier()
+        with run_state.locked(run) if first else nullcontext():
             if first:
-                _finish(context, outcome, bounds)
-        fabric.barrier()
-        if first:
-            _remove_work(run)
+                card = features.card if features else None
+                run_state.begin(run, cohort, settings, parent, card, folds, str(budget.device))
+                announce(
+                    [*lines, f"Training on {device_text(budget.device)}. {unused_gpu()}".strip()]
+                )
+                lines.clear()
+            own.barrier()
+            if not finished:
+                inputs = (cohort, settings, run, parent, own, progress, features, len(folds) + 1)
+                _fit(RunContext(*inputs, shared, field_labels, budget, History(run)), folds)
+            own.barrier()
+            if first:
+                _remove_work(run)
+
+    def afresh(budget: Budget) -> None:
+        try:
+            attempt(budget)
+        except RuntimeError:
+            shared.clear()  # it may hold the GPU's memory
+            raise
+
+    if fabric.world_size == 1:
+        within_memory(afresh, fabric.device)
+    else:  # one process cannot start again alone
+        with using(fabric.device):
+            attempt(Budget.of(fabric.device))
     return run
+
+
+def _fit(context: RunContext, folds: list[np.ndarray]) -> None:
+    outcome = (cross_validation if context.settings.cohort.folds else one_split)(context, folds)
+    outcome.builder.data.drop_cache()
+    bounds = fit_on_true_labels(context, outcome, folds)
+    if context.fabric.is_global_zero:
+        finish(context, outcome, bounds)
 
 
 def plain_options(options: Options) -> Options:
@@ -186,7 +191,7 @@ def _remove_work(run: Run) -> None:
     with suppress(OSError):
         for path in (run.work / FINAL, run.work / TRUE_LABELS, *run.work.glob("fold [0-9]*")):
             if path.is_dir():
-                shutil.rmtree(path)
+                shutil.rmtree(path, ignore_errors=True)
             elif path.suffix in (".json", ".safetensors"):
                 path.unlink()
         run.work.rmdir()
@@ -227,71 +232,3 @@ def _check_space(run: Run, cohort: ValidatedCohort, settings: Settings) -> None:
     )
     written = sum(path.stat().st_size for path in run.work.glob("*/cache/[0-9]*"))
     require_space(run.folder, needed - written + SPARE_BYTES, "the training cache")
-
-
-def _compare_out_of_fold(
-    context: RunContext, outcome: TrainingOutcome, evaluator: Evaluator
-) -> None:
-    """Each slide whose fields' classes are known is diagnosed by the model that held it out."""
-    cohort, models = context.cohort, {model.name: model for model in outcome.fold_models}
-    folds = {entry.slide: entry.split for entry in outcome.entries}
-    known = [
-        index
-        for index, row in enumerate(cohort.rows)
-        if folds.get(row.slide) in models and context.knows_fields(index)
-    ]
-    for index in with_progress(known, "Comparing with outlines", context.progress):
-        row = cohort.rows[index]
-        result = score(cohort.slides[index], models[folds[row.slide]], device=evaluator.device)
-        evaluator.compare(row, result, cohort.outlines.get(index), context.field_labels.get(index))
-
-
-def _finish(context: RunContext, outcome: TrainingOutcome, bounds: dict[int, Model]) -> None:
-    """Diagnose the test slides as any user would, then save the model and write the report.
-
-    `bounds` has, by held-out slide, a model that learnt from the fields' true labels.
-    """
-    cohort, run, folded = context.cohort, context.run, bool(context.settings.cohort.folds)
-    evaluator = Evaluator(outcome.model, str(context.fabric.device))
-    evaluator.explained += outcome.explained * outcome.model.explainable
-    unseen = np.setdiff1d(cohort.where("test"), outcome.builder.known).tolist()
-    tested = [
-        evaluator.test(
-            cohort.rows[i], cohort.slides[i], cohort.outlines.get(i), context.field_labels.get(i)
-        )
-        for i in with_progress(unseen, "Testing", context.progress)
-    ]
-    _compare_out_of_fold(context, outcome, evaluator)
-    for index in with_progress(list(bounds), "Scoring the upper bound", context.progress):
-        result = score(cohort.slides[index], bounds[index], device=evaluator.device)
-        evaluator.bounds += field_outcomes(cohort.rows[index], result, context.truth(index))
-    if not unseen:  # the timing still needs some slides
-        for index in with_progress(
-            outcome.builder.known[:TIMED_SLIDES].tolist(), "Testing", context.progress
-        ):
-            evaluator.diagnose(cohort.slides[index])
-    predictions = Predictions(cohort.classes, [*outcome.entries, *tested])
-    model = outcome.model.with_card(warnings=model_warnings(context, outcome, predictions))
-    write_outputs(run.folder, {run.model.name: model.to_bytes()})
-    for fold in outcome.fold_models:  # they share the cohort's faults
-        caution = f"This is the model of {fold.name} of a cross-validation, not the final model."
-        path = run.fold_model(fold.name).relative_to(run.folder).as_posix()
-        write_outputs(
-            run.folder, {path: fold.with_card(warnings=[caution, *model.card.warnings]).to_bytes()}
-        )
-    splits = outcome.splits
-    if not folded:
-        valid = np.array([i for i, e in zip(unseen, tested, strict=True) if e.probabilities], int)
-        splits = ((outcome.held_out, outcome.builder.held_out(outcome.fitted, valid)[0]),)
-    write_report(
-        run,
-        predictions,
-        model,
-        evaluator,
-        cohort.table,
-        simulated=any(slide.simulated for slide in cohort.slides),
-        warnings=cohort.separation.warnings,
-        facts=[*cohort.summary(splits=not folded), outcome.method],
-        branches=compare_branches(context, splits),
-        methods=training_methods(context, outcome, model),
-    )

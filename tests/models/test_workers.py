@@ -1,10 +1,11 @@
 import threading
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
 import torch
 
-from napari_mshan import InputError, diagnose, train
+from napari_mshan import diagnose, train
 from napari_mshan.io.tables import read_table
 from napari_mshan.models import chunks, devices
 from napari_mshan.models.aggregator import Aggregator
@@ -40,7 +41,11 @@ def test_the_answer_does_not_depend_on_how_the_work_is_cut(tumour, bundled, monk
 
 def test_a_full_gpu_gets_smaller_batches_and_then_the_cpu(monkeypatch):
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (8 * 2**30, 8 * 2**30))
-    tried = []
+    monkeypatch.setattr(
+        torch.cuda, "device", lambda device: current.append(device) or nullcontext()
+    )
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    tried, current = [], []
 
     def job(budget):
         tried.append(budget)
@@ -50,6 +55,8 @@ def test_a_full_gpu_gets_smaller_batches_and_then_the_cpu(monkeypatch):
 
     assert within_memory(job, torch.device("cuda")) == "done"
     assert [budget.device.type for budget in tried] == ["cuda", "cuda", "cpu"]
+    assert current == [torch.device("cuda")] * 2
+    assert not torch.backends.cudnn.allow_tf32
     assert tried[1].pixels < tried[0].pixels
     assert tried[0].workers * tried[0].pixels * devices.BYTES_A_PIXEL <= 2 * 2**30
 
@@ -74,7 +81,7 @@ def test_training_recovers_from_a_full_gpu_with_the_same_steps(
     if fitting:
         assert losses("cramped") == pytest.approx(roomy, abs=2e-3)
     else:
-        with pytest.raises(InputError, match="too little free memory"):
+        with pytest.raises(torch.OutOfMemoryError):
             losses("cramped")
 
 

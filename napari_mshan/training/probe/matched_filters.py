@@ -41,7 +41,7 @@ def fit_filters(data: TrainingSet, basis: Basis) -> FilterBank:
 
     def pixels(place: int) -> Iterator[Tensor]:
         for field in data.cache.fields(data.indices[slides[place]]):
-            yield torch.from_numpy(field).float()[None].permute(0, 3, 1, 2)
+            yield torch.from_numpy(field.astype(np.float32))[None].permute(0, 3, 1, 2)
 
     def outlined(place: int) -> list[Tensor]:
         """For each field, the share of each cell that is outlined as the slide's class."""
