@@ -11,13 +11,18 @@ from contextlib import nullcontext
 from pathlib import Path
 from unittest.mock import patch
 
+import numpy as np
 import pandas as pd
 
 from benchmarks.real import write_cohort
-from napari_mshan import compare
+from napari_mshan import compare, load_model
 from napari_mshan.evaluation.formatting import estimate_in, shown
+from napari_mshan.models.network import Network
 from napari_mshan.settings.recipes import ON_OWN_ENCODER, PARENTS, VARIANTS
+from napari_mshan.settings.registry import architectures
+from napari_mshan.settings.resolution import resolve
 from napari_mshan.training import protocols
+from napari_mshan.training.cost import cost, network_cost
 from napari_mshan.training.sweeps import named_variants, sweep
 
 COHORT_SEED, SEEDS = 2080, (0, 1, 2)
@@ -36,7 +41,7 @@ EPOCHS = 10
 PUBLISHED = {0.1: 0.9019, 0.2: 0.9268, 0.5: None, 0.7: None}
 RECIPES = {
     "default": {},
-    "paper": {"preset": "paper", "width": 16, "epochs": 20, "upper_bound": False},
+    "paper": {"preset": "paper", "width": 16, "epochs": 20},
 }
 
 
@@ -86,6 +91,7 @@ def cifar(folder, ratio, recipe):
             stdout=subprocess.DEVNULL,
         )
     options = {"encoder": "spectral", "field_labels": cohort / "fields.csv"} | RECIPES[recipe]
+    options["upper_bound"] = (recipe, ratio) == ("default", 0.2)
     with without_inner_folds():
         return sweep(cohort, folder / f"{recipe}-{ratio}", named_variants(["dsagl"]), **options)[0]
 
@@ -142,12 +148,40 @@ def print_cifar(folder):
             )
 
 
+def print_cost(runs):
+    """Of each architecture on ResNet-18, and of the DSAGL paper's largest network."""
+    tables = {
+        f"`{run.folder.name}`": [r[2:] for r in cost(load_model(run.repeats[0]))]
+        for run in runs
+        if run.folder.name in architectures()
+    }
+    for scan in (True, False):
+        settings = resolve(
+            {"arch": "dsagl", "preset": "paper", "mamba_depth": 3, "scan": scan}, picture_side=224
+        )
+        tables[f"The paper's DSAGL, scan={scan}"] = network_cost(
+            Network.spectral(settings, 3, 2).eval(), 224, 3
+        )
+    print_row("Model", "Parameters", "Encoder GFLOPs", "Aggregator MFLOPs", "Memory (MB)")
+    for name, rows in tables.items():
+        _, parameters, encoder, pooling, memory = np.array(
+            [r for r in rows if r[0] in (256, 1024)]
+        ).T
+        figures = (
+            "; ".join(f"{x:,.{digits}f}" for x in pair)
+            for pair, digits in ((encoder, 0), (1000 * pooling, 2), (memory, 1))
+        )
+        print_row(name, f"{parameters[0]:,.0f}", *figures)
+
+
 def main(out, names):
     for name in names or [*FROZEN, "cifar"]:
         if name == "cifar":
             print_cifar(out / name)
             continue
-        print_comparison(f"{name}, on ResNet-18", frozen(out / name), calls=True)
+        print_comparison(f"{name}, on ResNet-18", runs := frozen(out / name), calls=True)
+        if name == "colorectal":  # whose tiles have the paper's size
+            print_cost(runs)
         print_comparison(f"{name}, on learnt encoders", learnt(out / name), calls=False)
         if name == "wheat":  # the others' models keep only the pretrained encoder
             print_comparison(f"{name}, on both", defaults(out / name), calls=True)

@@ -39,8 +39,8 @@ def sweep(
     **options: Any,
 ) -> None:
     """Train several architectures or ablations on the same splits and seeds, and compare them."""
-    from napari_mshan.evaluation.cost import write_cost
     from napari_mshan.training import sweeps
+    from napari_mshan.training.cost import write_cost
 
     with reporting() as progress:
         runs = sweeps.sweep(

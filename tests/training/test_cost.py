@@ -4,9 +4,9 @@ import pandas as pd
 import pytest
 
 from napari_mshan import load_model
-from napari_mshan.evaluation.cost import COLUMNS, cost
 from napari_mshan.models.shape import COMPONENTS, ShapeBranch
 from napari_mshan.settings.resolution import resolve
+from napari_mshan.training.cost import COLUMNS, cost
 from tests.bags import WIDTH
 
 

@@ -33,6 +33,10 @@ COLUMNS = (
 )
 
 
+type Cost = tuple[int, int, float, float, float]
+"""The last five of those."""
+
+
 class _PeakMemory(TorchDispatchMode):
     """The most bytes that tensors made within it hold at once."""
 
@@ -65,8 +69,7 @@ def cost(model: Model) -> list[tuple[Any, ...]]:
     if network := model.network:
         binning = model.card.settings.preprocessing.binning
         side = network.encoder.tile or LARGEST_TILE // binning
-        tile = torch.zeros(1, side, side, model.basis.projection.shape[1])
-        measured = _by_bag_size(network, [network], partial(network.instances, tile))
+        measured = network_cost(network, side, model.basis.projection.shape[1])
         rows += [("network", side * binning, *row) for row in measured]
     if (shape := model.shape) and (card := model.card.pretrained):
         encoder, tile = card.load(silent), torch.zeros(1, 3, card.tile, card.tile)
@@ -85,10 +88,15 @@ def cost(model: Model) -> list[tuple[Any, ...]]:
     return rows
 
 
+def network_cost(network: Network, side: int, components: int) -> list[Cost]:
+    tile = torch.zeros(1, side, side, components)
+    return _by_bag_size(network, [network], partial(network.instances, tile))
+
+
 @torch.no_grad()
 def _by_bag_size(
     network: Network, modules: list[nn.Module], encode: Callable[[], Tensor]
-) -> list[tuple[int, int, float, float, float]]:
+) -> list[Cost]:
     parameters = sum(part.numel() for module in modules for part in module.parameters())
     weights = sum(part.nbytes for module in modules for part in module.state_dict().values())
     (tile_flops, tile_bytes), rows = _measured(encode), []
