@@ -21,7 +21,7 @@ from napari_mshan.io.tables import read_table
 from napari_mshan.review.store import SignOff, Store
 from napari_mshan.runs import Run
 from napari_mshan.training.cache import Cache
-from tests.making import invoke, mshan_command
+from tests.making import SPLIT, invoke, mshan_command, rows_of, write_rows
 
 AWKWARD = "病例 [1] µ"
 
@@ -156,9 +156,10 @@ def test_sign_offs_are_safe_where_a_share_s_locks_do_nothing(tmp_path, monkeypat
 
 def test_the_dock_s_child_trains_stops_and_resumes(split_cohort, tmp_path):
     qt = pytest.importorskip("qtpy.QtCore")
+    table = write_rows(tmp_path / "t.csv", rows_of(split_cohort)[20:36], SPLIT)
     program = Path(__file__).with_name("training_parent.py")
     done = subprocess.run(
-        [sys.executable, program, split_cohort, tmp_path / AWKWARD],
+        [sys.executable, program, table, tmp_path / AWKWARD],
         stdin=subprocess.DEVNULL,
         capture_output=True,
         timeout=600,

@@ -19,6 +19,7 @@ def training(viewer, qtbot, split_cohort, tmp_path):
 
 
 def start_and_wait_for_an_epoch(qtbot, training):
+    training.form.fields["encoder"].native.setEditText("spectral")
     click(qtbot, training.start)
     qtbot.waitUntil(
         lambda: training.run.history.exists() and bool(read_table(training.run.history)),
@@ -36,9 +37,9 @@ def test_train_stop_resume_and_diagnose_as_the_command_line_does(
     )
     training.form.fields["epochs"].value = "20"
     training.form.fields["seed"].value = 3
-    training.form.fields["encoder"].native.setEditText("spectral")
     start_and_wait_for_an_epoch(qtbot, training)
     click(qtbot, training.stop)
+    assert training.place.text() == "Training on the CPU."
     assert training.start.text() == "Resume"
     click(qtbot, training.start)
     drop(qtbot, dock, tumour)
