@@ -12,7 +12,8 @@ RELEASED = json.loads((Path(__file__).parent / "stored/1/mshan/run.json").read_t
 
 
 def test_every_released_keyword_is_read_by_some_recipe():
-    read = {name for arch in architectures() for name in resolve({"arch": arch}).options()}
+    recipes = (resolve({"arch": arch, "field_labels": "fields.csv"}) for arch in architectures())
+    read = {name for recipe in recipes for name in recipe.options()}
     assert {*RELEASED, "resolution", "scan_tiles"} <= read == set(settable_fields())
 
 

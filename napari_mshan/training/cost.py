@@ -65,7 +65,7 @@ def write_cost(run: Run) -> None:
 
 def cost(model: Model) -> list[tuple[Any, ...]]:
     """Rows of `COLUMNS` for each network, in inference, with its tiles encoded one at a time."""
-    rows = []
+    rows: list[tuple[Any, ...]] = []
     if network := model.network:
         binning = model.card.settings.preprocessing.binning
         side = network.encoder.tile or LARGEST_TILE // binning
