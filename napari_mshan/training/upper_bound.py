@@ -36,7 +36,7 @@ def fit_on_true_labels(
         progress=lambda stage, done, total: context.progress(f"Upper bound: {stage}", done, total),
         history=History(apart),
     )
-    models = {}
+    models: dict[int, Model] = {}
     for number, (model, train, val, held) in enumerate(fits):
         if scored := list(filter(context.knows_fields, held.tolist())):
             name = f"{f'fold {number}' if number else FINAL} on {TRUE_LABELS}"
