@@ -2,12 +2,9 @@
 
 The `blobs` cohorts come from a second, unrelated simulator, so that the defaults are not tuned
 to the phantom's way of drawing tissue.
-
-python -m benchmarks.cohorts OUT      writes the cohort for the sweep
 """
 
 import csv
-import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -95,13 +92,3 @@ COHORTS: dict[str, Callable[[Path, int], Path]] = {
     "blobs-texture": partial(blobs, grain=2.2),
     "blobs-one-fine-field": partial(blobs, grain=1.5, fine_fields=1),
 }
-
-
-def for_sweep(out: Path) -> Path:
-    """Small and hard, so that architectures differ."""
-    tissue_model = TissueModel(signature=0.005, nuisance=2, nest_radius=(6, 14))
-    return with_splits(Phantom(200, 2, (64, 64), 300, tissue_model).write(out), 80, 20)
-
-
-if __name__ == "__main__":
-    print(for_sweep(Path(sys.argv[1])))

@@ -40,7 +40,7 @@ EPOCHS = 10
 """Of a learnt encoder: what two cores can afford for so many runs."""
 PUBLISHED = {0.1: 0.9019, 0.2: 0.9268, 0.5: None, 0.7: None}
 RECIPES = {
-    "default": {},
+    "default": {"epochs": 20},
     "paper": {"preset": "paper", "width": 16, "epochs": 20},
 }
 
