@@ -105,7 +105,7 @@ def print_comparison(title, runs, calls):
     comparison = compare(runs)
     frame, instances = comparison.frame, comparison.frame["instance_auc"].notna().any()
     print(f"\n{title}: {comparison.caption}")
-    print(f"The largest SD of AUC over seeds is {frame['auc_sd'].max():.3f}.")
+    print("AUC's SD over seeds:", frame.set_index("run")["auc_sd"].dropna().round(3).to_dict())
     print_row(
         "Run", "AUC", "Difference", *["Instance AUC"] * int(instances), *["No call; wrong"] * calls
     )
