@@ -63,8 +63,8 @@ def instance_curves(axes: Axes, history: DataFrame, upper_bound: float | None) -
     for colour, (fit, rows) in zip(cycle(OTHER_COLOURS), history.groupby("fit", sort=False)):
         axes.plot(rows["epoch"], rows["val_instance_auc"], label=fit, c=colour)
     if upper_bound:
-        axes.axhline(upper_bound, c="grey", ls=":", label="true labels, held out")
-    axes.set(xlabel="Epoch", ylabel="Instance AUC")
+        axes.axhline(upper_bound, c="grey", ls=":", label="trained on true labels")
+    axes.set(xlabel="Epoch", ylabel="Instance AUC", ylim=(min(axes.get_ylim()[0], 0.9), 1.005))
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     axes.legend(frameon=False, ncols=2)
 
